@@ -1,0 +1,90 @@
+/* The context: errors, host memory and counted objects.
+ *
+ * An error jumps straight to the entry point that Lua called, so code in between never checks a result. For
+ * that to leak nothing, whatever a call makes is either in the scratch arena or a counted object that the call
+ * itself holds until it returns. Keeping an object for longer takes a `retain`. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/state.h"
+
+#include <setjmp.h>
+#include <stddef.h>
+
+#define PRINTF(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+
+typedef struct lg_context Context;
+
+/* The first member of everything that is counted. */
+typedef struct Object {
+    int64_t refs;
+    void (*destroy)(Context *, struct Object *); /* releases what the object owns; never fails */
+    struct Object *next_dead;
+} Object;
+
+/* realloc's contract, with size 0 to free. */
+typedef void *Allocator(void *user, void *memory, size_t size);
+
+struct lg_context {
+    lg_state state;
+    lg_settings settings;
+    Allocator *allocator;
+    void *allocator_user;
+
+    jmp_buf trap;
+    int status;
+    char message[4096];
+
+    Arena scratch; /* emptied when the call returns */
+    LIST(Object *) held;
+    Object *dead;
+    int64_t users; /* the opener and every handle */
+
+    /* Each upper layer keeps its state here. */
+    struct Graph *graph;
+    struct RuleCache *rules;
+    struct Runtime *runtime;
+    struct Recording *recording; /* the one being made, if any */
+    uint64_t seed, draws;
+    uint64_t clock; /* orders tensors and recordings by when they were made */
+};
+
+/* Opens every entry point that can fail; `return leave(ctx)` closes it. Entry points do not nest. */
+#define ENTER(ctx)                                                                                           \
+    if (_setjmp((ctx)->trap)) return leave(ctx)
+int leave(Context *ctx);
+
+_Noreturn void fail(Context *ctx, const char *format, ...) PRINTF(2);
+_Noreturn void fail_with(Context *ctx, int status, const char *format, ...) PRINTF(3);
+/* Writes a line to the log: a warning, or what the `debug` setting asked for. */
+void report(Context *ctx, const char *format, ...) PRINTF(2);
+double seconds_now(void);
+
+/* Zeroed memory that outlives the call. */
+void *host_alloc(Context *ctx, size_t size);
+void *host_try_alloc(Context *ctx, size_t size); /* NULL instead of an error */
+char *host_strdup(Context *ctx, const char *text);
+void host_free(Context *ctx, void *memory);
+
+/* A zeroed object, held until the call returns. `destroy` must cope with one that is only partly filled. */
+void *object_new(Context *ctx, size_t size, void (*destroy)(Context *, Object *));
+/* Keeps an object alive until the call returns. */
+void *hold(Context *ctx, void *object);
+/* Lets go of what has been held since `ctx->held.count` was `count`. */
+void unhold(Context *ctx, int count);
+void *retain(void *object);
+/* Only queues an object whose count reaches zero, so that nothing recurses and finalizers stay short. */
+void release(Context *ctx, void *object);
+void sweep(Context *ctx);
+
+/* Stores a counted pointer in a field, letting go of the old one. */
+#define REPLACE(ctx, field, object)                                                                          \
+    do {                                                                                                     \
+        void *replaced_ = (field);                                                                           \
+        (field) = retain(object);                                                                            \
+        release(ctx, replaced_);                                                                             \
+    } while (0)
+
+/* A context with only this layer set up, or NULL. A NULL allocator is the C library's. */
+Context *context_new(Allocator *allocator, void *user);
+void context_free(Context *ctx);

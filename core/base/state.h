@@ -1,0 +1,34 @@
+/* The plain data that the core shares with Lua. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct lg_context lg_context;
+
+/* What a call returns. A call that does not return LG_OK has changed nothing that Lua can see. */
+enum {
+    LG_OK,
+    LG_FAILED,    /* lg_message says why */
+    LG_NO_MEMORY, /* likewise, and the call may succeed after a collection */
+    LG_MISMATCH,  /* lg_replay: the recording does not fit this call */
+    LG_ALIASED,   /* lg_record_end: an argument shares memory with a written tensor; record once more */
+};
+
+/* Lua reads and writes this in place. Counts are doubles, which LuaJIT does not box. */
+typedef struct lg_state {
+    double kernels;    /* launched */
+    double compiles;   /* batches of kernels built, or loaded from disk */
+    double bytes;      /* in buffers that are in use */
+    double peak_bytes; /* the most that `bytes` has been */
+    double host_bytes; /* in graphs, tapes, plans and everything else that is not a buffer */
+    bool no_grad;      /* set by Lua: operations leave no history */
+} lg_state;
+
+typedef struct lg_settings {
+    int threads; /* 0: the cores that the process may use */
+    int debug;
+    bool eager_compile;
+    const char *cc;        /* NULL: search for a compiler */
+    const char *cache_dir; /* NULL: luagrad under the XDG cache folder */
+} lg_settings;

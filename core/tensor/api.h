@@ -1,0 +1,169 @@
+/* Everything that Lua calls. Private: the FFI declarations are generated from this header and base/state.h.
+ *
+ * Dims and positions count from 0. A function that takes a context and returns an int returns a status.
+ * Operations are lazy, and each writes a new tensor into `out`, an empty handle. Lua checks what users pass
+ * and words the errors; the checks here only keep a slip in Lua from becoming a crash or a wrong answer. */
+#pragma once
+
+#include "base/state.h"
+
+#include <stddef.h>
+
+#define LG_API __attribute__((visibility("default")))
+
+enum { LG_MAX_DIMS = 16 };
+
+/* Lua gives these two a metatype whose finalizer drops them. A handle keeps its context alive. */
+typedef struct lg_handle {
+    struct lg_tensor *tensor;
+    lg_context *context;
+} lg_handle;
+
+typedef struct lg_replayer {
+    struct Recording *recording;
+    lg_context *context;
+} lg_replayer;
+
+typedef struct lg_info {
+    int dtype, device, ndim;
+    bool requires_grad; /* it is a leaf, or has a history */
+    bool is_leaf;
+    bool was_leaf; /* `requires_grad` has been set on it at some time */
+    double id;     /* the same for all handles of one tensor, and never reused */
+    double shape[LG_MAX_DIMS];
+} lg_info;
+
+/* The context */
+
+LG_API lg_context *lg_open(void); /* NULL when memory has run out */
+LG_API void lg_close(lg_context *ctx);
+LG_API lg_state *lg_state_of(lg_context *ctx);
+LG_API const char *lg_message(lg_context *ctx);
+LG_API int lg_configure(lg_context *ctx, const lg_settings *settings);
+LG_API int lg_default_threads(void);
+/* Frees what dropped handles held. Every call that returns a status does so too. */
+LG_API void lg_sweep(lg_context *ctx);
+LG_API int lg_synchronize(lg_context *ctx);
+
+/* Codes for names, or -1. Dtypes and devices have their public names; graph/ops.h lists the ops. */
+LG_API int lg_op_code(const char *name);
+LG_API int lg_dtype_code(const char *name);
+LG_API int lg_device_code(const char *name);
+
+/* Handles */
+
+LG_API void lg_drop(lg_handle *handle);
+/* Releases the tensor's value now. Using it, or a view of it, is an error from then on. */
+LG_API int lg_free(lg_context *ctx, const lg_handle *t);
+LG_API int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info);
+
+/* Making tensors */
+
+/* Copies row-major elements. A bool is one byte, 0 or 1. */
+LG_API int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
+                        const void *data);
+/* A tensor that holds one value throughout, converted as a cast from float64 would. Outside a recording the
+ * value is a kernel parameter, unless `literal` compiles it in (for exponents and other true constants). */
+LG_API int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
+                   double value, bool literal);
+/* 0, 1, ..., count - 1. */
+LG_API int lg_iota(lg_context *ctx, lg_handle *out, int device, int dtype, int64_t count);
+/* Uniform uint64 values. The stream advances at this call, and at each replay of it. */
+LG_API int lg_random_bits(lg_context *ctx, lg_handle *out, int device, int ndim, const int64_t *shape);
+LG_API int lg_seed(lg_context *ctx, uint64_t seed); /* an error in a recording */
+
+/* Computing. Operands broadcast, and must already share a dtype and a device. */
+
+/* Floats: sqrt exp exp2 expm1 log log2 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf
+ * sigmoid floor ceil round trunc. Numbers: neg abs relu. Integers and bools: not. */
+LG_API int lg_unary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a);
+/* Floats: div pow atan2. Numbers: add sub mul idiv mod (both round down; an integer divided by 0 gives 0).
+ * Integers: shl shr. Integers and bools: and or xor. All: max min (NaN wins), and lt le eq ne, giving bools. */
+LG_API int lg_binary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, const lg_handle *b);
+LG_API int lg_where(lg_context *ctx, lg_handle *out, const lg_handle *mask, const lg_handle *a,
+                    const lg_handle *b);
+/* A cast to the tensor's own dtype is a clone, and costs nothing. */
+LG_API int lg_cast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype);
+LG_API int lg_bitcast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype); /* equal widths */
+LG_API int lg_to_device(lg_context *ctx, lg_handle *out, const lg_handle *a, int device);
+/* Combines by add, mul, max or min along the dims whose bits are set in `dims`, which stay with size 1. The
+ * dtype stays too. Ties of max and min share the gradient. A sum of a product of two broadcast operands is a
+ * contraction, which is how matmul and convolution are written. */
+LG_API int lg_reduce(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, uint32_t dims);
+/* Running results along `dim`. Only add has a gradient. */
+LG_API int lg_scan(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, int dim);
+/* The int32 positions that sort `dim`: stable in both directions, with NaN as the largest value. */
+LG_API int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, bool descending);
+/* Surrounds each dim with zeros. */
+LG_API int lg_pad(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *before,
+                  const int64_t *after);
+LG_API int lg_concatenate(lg_context *ctx, lg_handle *out, int count, const lg_handle *const *parts, int dim);
+/* out[i][j] = a[index[i][j]][j] for dim 0, and so on. `index` holds integers, and has a's sizes but for
+ * `dim`. Positions are clamped: refuse bad ones with lg_require. */
+LG_API int lg_gather(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index);
+/* A copy of `a` with `values`, which has index's shape, put or added where lg_gather would read. Of equal
+ * positions that are put, the last wins. */
+LG_API int lg_scatter(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index,
+                      const lg_handle *values, bool add);
+/* The adjoint of lg_window: sums the windows back into `count` dims of the given sizes. */
+LG_API int lg_fold(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, const int64_t *sizes,
+                   const int64_t *strides, const int64_t *dilations);
+/* Fails unless all of the bool tensor `ok` is true, with `message`, in which the first "%s" stands for an
+ * element of `values` (of ok's shape) where it is not. In a recording, each replay checks before it writes. */
+LG_API int lg_require(lg_context *ctx, const lg_handle *ok, const lg_handle *values, const char *message);
+
+/* Views, which share their base. Lists have an entry for each dim of `a` unless they come with a count. */
+
+LG_API int lg_reshape(lg_context *ctx, lg_handle *out, const lg_handle *a, int ndim, const int64_t *shape);
+LG_API int lg_permute(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *order);
+LG_API int lg_expand(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *shape);
+LG_API int lg_shrink(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *offsets,
+                     const int64_t *sizes);
+LG_API int lg_flip(lg_context *ctx, lg_handle *out, const lg_handle *a, uint32_t dims);
+/* Slides a window over the last `count` dims: {..., h, w} becomes {..., out_h, out_w, taps_h, taps_w}.
+ * One tap makes it a strided slice. It can be written to only where windows do not overlap. */
+LG_API int lg_window(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, const int64_t *taps,
+                     const int64_t *strides, const int64_t *dilations);
+LG_API int lg_detach(lg_context *ctx, lg_handle *out, const lg_handle *a);
+/* Writes `value`, which has the target's dtype and broadcasts to its shape. */
+LG_API int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *value);
+
+/* Running */
+
+LG_API int lg_realize(lg_context *ctx, int count, const lg_handle *const *tensors); /* ignored in a recording */
+/* Copies out the row-major elements, which must take `bytes` exactly. An error in a recording. */
+LG_API int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes);
+
+/* Gradients */
+
+LG_API int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad);
+LG_API int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t); /* `out` may stay empty */
+LG_API int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad); /* `grad` may be NULL */
+/* Adds into the grad of each leaf that `y` reaches. `seed` is y's own gradient; NULL stands for ones. */
+LG_API int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed);
+/* Gradients with a history of their own. The handle for an input that `y` does not reach stays empty. */
+LG_API int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed, int count,
+                   const lg_handle *const *inputs);
+/* The value of `value` with the history of `stand_in`, which has its shape and is itself never computed. */
+LG_API int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *stand_in);
+/* The value of `value` as an element-wise function of `x` whose derivative is `slope`; all of one shape. */
+LG_API int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x,
+                         const lg_handle *slope);
+
+/* Recording. Nothing runs between begin and end, and every write is undone at the end: replay to get the
+ * results. Recordings do not nest. Tensors made before the recording are bound by identity, and their grads
+ * through them. One made inside is of no use afterwards if it depends on any of those or on an argument. */
+
+LG_API int lg_record_begin(lg_context *ctx);
+/* Declares the next tensor argument. Pass the function `out` in its place. */
+LG_API int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *argument);
+/* Schedules and compiles. The recording is over whatever the status. */
+LG_API int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results);
+LG_API void lg_record_cancel(lg_context *ctx);
+/* Whether the arguments' shapes, dtypes, devices and aliasing, `no_grad`, and `requires_grad` and the
+ * presence of a grad wherever the recording looked at them, are as they were. */
+LG_API bool lg_replay_fits(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments);
+/* Returns LG_MISMATCH where lg_replay_fits would say no. `results` are empty handles. */
+LG_API int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments,
+                     lg_handle *const *results);
+LG_API void lg_drop_replayer(lg_replayer *replayer);
