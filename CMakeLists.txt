@@ -1,0 +1,54 @@
+# Builds the core as a shared library, the `luagrad` executable, a tree of Lua modules for stock LuaJIT, and
+# the C tests. docs/building.md describes the results.
+cmake_minimum_required(VERSION 3.18)
+project(luagrad VERSION 0.1.0 LANGUAGES C)
+
+option(LUAGRAD_TESTS "Build the C tests, which need cmocka" OFF)
+option(LUAGRAD_TOOLS "Build the generator of FFI declarations, which needs libclang" OFF)
+option(LUAGRAD_WERROR "Treat warnings as errors" OFF)
+set(LUAGRAD_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The kind of build" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+# The interpreter has to round as kernels do, so the compiler may not fuse multiplies and adds of its own accord.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-strict-aliasing)
+if(LUAGRAD_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(LUAGRAD_SANITIZE)
+  add_compile_options(-fsanitize=${LUAGRAD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${LUAGRAD_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS core/*.c backends/*.c)
+add_library(core OBJECT ${core_sources})
+target_include_directories(core PUBLIC core backends)
+target_link_libraries(core PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(library SHARED)
+target_link_libraries(library PRIVATE core)
+set_target_properties(library PROPERTIES OUTPUT_NAME luagrad)
+# The pool's threads and Lua's finalizers may outlast the Lua state that loaded the library.
+target_link_options(library PRIVATE LINKER:-z,nodelete)
+
+add_subdirectory(lua)
+if(LUAGRAD_TESTS)
+  enable_testing()
+  add_subdirectory(spec/core)
+endif()
+if(LUAGRAD_TOOLS)
+  add_subdirectory(tools)
+endif()

@@ -1,0 +1,38 @@
+# Lays out the Lua modules under their public names, and builds the executable that embeds them.
+set(tree ${CMAKE_CURRENT_BINARY_DIR}/luagrad)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} luagrad/*.lua ../nn/*.lua)
+
+# The tree is made of links, so stock LuaJIT sees an edit without a rebuild.
+file(GLOB_RECURSE old_links ${tree}/*.lua)
+foreach(link ${old_links})
+  if(NOT EXISTS ${link})
+    file(REMOVE ${link})
+  endif()
+endforeach()
+file(MAKE_DIRECTORY ${tree})
+file(CREATE_LINK ../../lib/libluagrad.so ${tree}/libluagrad.so SYMBOLIC)
+set(modules "")
+foreach(source ${sources})
+  # nn/optim and nn/data are luagrad.optim and luagrad.data; the rest of nn/ is luagrad.nn.
+  string(REGEX REPLACE "^lua/luagrad/(.*)" "\\1" path ${source})
+  string(REGEX REPLACE "^nn/((optim|data)[./].*)" "\\1" path ${path})
+  get_filename_component(folder ${tree}/${path} DIRECTORY)
+  file(MAKE_DIRECTORY ${folder})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${source} ${tree}/${path} SYMBOLIC)
+  list(APPEND modules luagrad/${path})
+endforeach()
+
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(
+  OUTPUT modules.c
+  COMMAND ${CMAKE_COMMAND} "-DMODULES=${modules}" -DOUTPUT=modules.c -P ${CMAKE_CURRENT_SOURCE_DIR}/host/embed.cmake
+  DEPENDS host/embed.cmake ${sources}
+  VERBATIM)
+
+pkg_check_modules(LuaJIT REQUIRED IMPORTED_TARGET luajit)
+add_executable(luagrad host/main.c host/run.c modules.c)
+target_include_directories(luagrad PRIVATE host)
+target_compile_definitions(luagrad PRIVATE LUAGRAD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(luagrad PRIVATE core PkgConfig::LuaJIT)
+# Lets ffi.C find the core's lg_ functions.
+set_target_properties(luagrad PROPERTIES ENABLE_EXPORTS ON)

@@ -1,0 +1,15 @@
+# Writes OUTPUT, the C file that defines the table of modules.h. MODULES lists the Lua files, by paths from the
+# working folder that spell their module names.
+set(arrays "")
+set(rows "")
+set(count 0)
+foreach(path ${MODULES})
+  string(REGEX REPLACE "(/init)?\\.lua$" "" name ${path})
+  string(REPLACE "/" "." name ${name})
+  file(READ ${path} hex HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+  string(APPEND arrays "static const unsigned char source${count}[] = {${bytes}0};\n")
+  string(APPEND rows "    {\"${name}\", \"@${path}\", (const char *)source${count}, sizeof source${count} - 1},\n")
+  math(EXPR count "${count} + 1")
+endforeach()
+file(WRITE ${OUTPUT} "#include \"modules.h\"\n\n${arrays}\nconst Module embedded_modules[] = {\n${rows}    {0},\n};\n")

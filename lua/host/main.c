@@ -1,0 +1,151 @@
+/* The `luagrad` command: LuaJIT with the core linked in and the library's modules in package.preload.
+ * Options, the `arg` table and exit codes follow `luajit`. */
+#include "modules.h"
+#include "run.h"
+
+#include <lauxlib.h>
+#include <luajit.h>
+#include <lualib.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char usage[] = "usage: luagrad [options] [script [arguments]]\n"
+                            "  -e CODE     run CODE\n"
+                            "  -l MODULE   require MODULE\n"
+                            "  -v          print the version\n"
+                            "  -h, --help  print this help\n"
+                            "  --          end the options\n"
+                            "  -           run standard input as the script\n";
+
+typedef struct Command {
+    int argc;
+    char **argv;
+    int script; /* its place in argv; argc when there is none */
+    bool has_code, wants_version, wants_help;
+    bool succeeded;
+} Command;
+
+static bool equal(const char *a, const char *b) { return strcmp(a, b) == 0; }
+
+static bool takes_value(const char *option) { return option[1] == 'e' || option[1] == 'l'; }
+
+/* The value of `-eCODE` or `-e CODE`, moving `i` to the word that holds it. */
+static const char *option_value(char **argv, int *i) { return argv[*i][2] ? argv[*i] + 2 : argv[++*i]; }
+
+static bool refuse(const char *option, const char *problem) {
+    fprintf(stderr, "luagrad: %s %s\n%s", option, problem, usage);
+    return false;
+}
+
+static bool parse(Command *command) {
+    int i = 1;
+    for (; i < command->argc && command->argv[i][0] == '-' && command->argv[i][1]; i++) {
+        const char *option = command->argv[i];
+        if (equal(option, "--")) {
+            i++;
+            break;
+        }
+        if (takes_value(option)) {
+            command->has_code |= option[1] == 'e';
+            if (!option_value(command->argv, &i)) return refuse(option, "needs a value");
+        } else if (equal(option, "-v") || equal(option, "--version")) {
+            command->wants_version = true;
+        } else if (equal(option, "-h") || equal(option, "--help")) {
+            command->wants_help = true;
+        } else {
+            return refuse(option, "is not an option");
+        }
+    }
+    command->script = i;
+    return true;
+}
+
+/* A module is parsed only when it is first required. */
+static int load_module(lua_State *L) {
+    const Module *module = &embedded_modules[lua_tointeger(L, lua_upvalueindex(1))];
+    if (luaL_loadbuffer(L, module->source, module->size, module->chunk_name)) return lua_error(L);
+    lua_pushstring(L, module->name);
+    lua_call(L, 1, 1);
+    return 1;
+}
+
+static void preload_modules(lua_State *L) {
+    lua_getglobal(L, "package");
+    lua_getfield(L, -1, "preload");
+    for (int i = 0; embedded_modules[i].name; i++) {
+        lua_pushinteger(L, i);
+        lua_pushcclosure(L, load_module, 1);
+        lua_setfield(L, -2, embedded_modules[i].name);
+    }
+    lua_pop(L, 2);
+}
+
+/* The script is at 0, its arguments above, and the executable and its options below. */
+static void set_arg(lua_State *L, const Command *command) {
+    lua_newtable(L);
+    for (int i = 0; i < command->argc; i++) {
+        lua_pushstring(L, command->argv[i]);
+        lua_rawseti(L, -2, i - command->script);
+    }
+    lua_setglobal(L, "arg");
+}
+
+static bool run_init(lua_State *L) {
+    const char *init = getenv("LUA_INIT");
+    if (!init) return true;
+    return init[0] == '@' ? run_file(L, init + 1) : run_string(L, init, "=LUA_INIT");
+}
+
+static bool run_options(lua_State *L, const Command *command) {
+    for (int i = 1; i < command->script; i++) {
+        const char *option = command->argv[i];
+        if (!takes_value(option)) continue;
+        const char *value = option_value(command->argv, &i);
+        if (!(option[1] == 'e' ? run_string(L, value, "=(command line)") : run_require(L, value)))
+            return false;
+    }
+    return true;
+}
+
+static bool run_command(lua_State *L, const Command *command) {
+    if (!run_init(L)) return false;
+    if (command->wants_version) puts("luagrad " LUAGRAD_VERSION " (" LUAJIT_VERSION ")");
+    if (!run_options(L, command)) return false;
+    if (command->script < command->argc) {
+        char **script = command->argv + command->script;
+        bool is_stdin = equal(script[0], "-") && !equal(script[-1], "--");
+        return run_script(L, is_stdin ? NULL : script[0]);
+    }
+    if (command->has_code || command->wants_version) return true;
+    if (!isatty(STDIN_FILENO)) return run_file(L, NULL);
+    fputs(usage, stderr);
+    return false;
+}
+
+static int protected_main(lua_State *L) {
+    Command *command = lua_touserdata(L, 1);
+    luaL_openlibs(L);
+    preload_modules(L);
+    set_arg(L, command);
+    command->succeeded = run_command(L, command);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    Command command = {.argc = argc, .argv = argv};
+    if (!parse(&command)) return EXIT_FAILURE;
+    if (command.wants_help) {
+        fputs(usage, stdout);
+        return EXIT_SUCCESS;
+    }
+    lua_State *L = luaL_newstate();
+    if (!L) {
+        fputs("luagrad: not enough memory to start Lua\n", stderr);
+        return EXIT_FAILURE;
+    }
+    check_status(L, lua_cpcall(L, protected_main, &command));
+    lua_close(L);
+    return command.succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}
