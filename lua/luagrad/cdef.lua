@@ -1,0 +1,117 @@
+-- The core's interface, for ffi.cdef. `make declarations` generates this file from core/tensor/api.h.
+return [[
+typedef struct lg_context lg_context;
+enum {
+  LG_OK = 0,
+  LG_FAILED = 1,
+  LG_NO_MEMORY = 2,
+  LG_MISMATCH = 3,
+  LG_ALIASED = 4,
+};
+struct lg_state {
+  double kernels;
+  double compiles;
+  double bytes;
+  double peak_bytes;
+  double host_bytes;
+  _Bool no_grad;
+};
+typedef struct lg_state lg_state;
+struct lg_settings {
+  int threads;
+  int debug;
+  _Bool eager_compile;
+  const char *cc;
+  const char *cache_dir;
+};
+typedef struct lg_settings lg_settings;
+enum {
+  LG_MAX_DIMS = 16,
+};
+struct lg_handle {
+  struct lg_tensor *tensor;
+  lg_context *context;
+};
+typedef struct lg_handle lg_handle;
+struct lg_replayer {
+  struct Recording *recording;
+  lg_context *context;
+};
+typedef struct lg_replayer lg_replayer;
+struct lg_info {
+  int dtype;
+  int device;
+  int ndim;
+  _Bool requires_grad;
+  _Bool is_leaf;
+  _Bool was_leaf;
+  double id;
+  double shape[16];
+};
+typedef struct lg_info lg_info;
+lg_context *lg_open(void);
+void lg_close(lg_context *ctx);
+lg_state *lg_state_of(lg_context *ctx);
+const char *lg_message(lg_context *ctx);
+int lg_configure(lg_context *ctx, const lg_settings *settings);
+int lg_default_threads(void);
+void lg_sweep(lg_context *ctx);
+int lg_synchronize(lg_context *ctx);
+int lg_op_code(const char *name);
+int lg_dtype_code(const char *name);
+int lg_device_code(const char *name);
+void lg_drop(lg_handle *handle);
+int lg_free(lg_context *ctx, const lg_handle *t);
+int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info);
+int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
+  const void *data);
+int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape, double value,
+  _Bool literal);
+int lg_iota(lg_context *ctx, lg_handle *out, int device, int dtype, int64_t count);
+int lg_random_bits(lg_context *ctx, lg_handle *out, int device, int ndim, const int64_t *shape);
+int lg_seed(lg_context *ctx, uint64_t seed);
+int lg_unary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a);
+int lg_binary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, const lg_handle *b);
+int lg_where(lg_context *ctx, lg_handle *out, const lg_handle *mask, const lg_handle *a, const lg_handle *b);
+int lg_cast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype);
+int lg_bitcast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype);
+int lg_to_device(lg_context *ctx, lg_handle *out, const lg_handle *a, int device);
+int lg_reduce(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, uint32_t dims);
+int lg_scan(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, int dim);
+int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, _Bool descending);
+int lg_pad(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *before, const int64_t *after);
+int lg_concatenate(lg_context *ctx, lg_handle *out, int count, const lg_handle *const *parts, int dim);
+int lg_gather(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index);
+int lg_scatter(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index,
+  const lg_handle *values, _Bool add);
+int lg_fold(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, const int64_t *sizes,
+  const int64_t *strides, const int64_t *dilations);
+int lg_require(lg_context *ctx, const lg_handle *ok, const lg_handle *values, const char *message);
+int lg_reshape(lg_context *ctx, lg_handle *out, const lg_handle *a, int ndim, const int64_t *shape);
+int lg_permute(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *order);
+int lg_expand(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *shape);
+int lg_shrink(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *offsets, const int64_t *sizes);
+int lg_flip(lg_context *ctx, lg_handle *out, const lg_handle *a, uint32_t dims);
+int lg_window(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, const int64_t *taps,
+  const int64_t *strides, const int64_t *dilations);
+int lg_detach(lg_context *ctx, lg_handle *out, const lg_handle *a);
+int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *value);
+int lg_realize(lg_context *ctx, int count, const lg_handle *const *tensors);
+int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes);
+int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, _Bool requires_grad);
+int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t);
+int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad);
+int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed);
+int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed, int count,
+  const lg_handle *const *inputs);
+int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *stand_in);
+int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x, const lg_handle *slope);
+int lg_record_begin(lg_context *ctx);
+int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *argument);
+int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results);
+void lg_record_cancel(lg_context *ctx);
+_Bool lg_replay_fits(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments);
+int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments,
+  lg_handle *const *results);
+void lg_drop_replayer(lg_replayer *replayer);
+]]
