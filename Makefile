@@ -1,0 +1,68 @@
+# A thin cover over CMake; docs/building.md describes the targets. Each first installs the packages that it lacks.
+BUILD ?= build
+CLANG_FORMAT ?= clang-format-19
+CLANG_TIDY ?= clang-tidy-19
+export CMAKE_GENERATOR ?= Ninja
+
+BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libluajit-5.1-dev zlib1g 'clang-19|clang'
+DATA_PACKAGES = dataset-fashion-mnist
+TEST_PACKAGES = libcmocka-dev luajit lua-busted
+LINT_PACKAGES = libcmocka-dev libclang-19-dev clang-format-19 clang-tidy-19 lua-check
+LINTERS = stylua=2.5.2 lua-language-server=3.17.1
+
+sources = $(shell find $(wildcard backends bench core examples lua nn spec tools) -name '$(1)' | sort)
+need = tools/need-packages $(BUILD_PACKAGES) $(1)
+configure = cmake -S . -B $(1) $(2) >/dev/null
+
+.PHONY: all demo test bench lint format declarations clean
+.NOTPARALLEL:
+
+all:
+	@$(call need)
+	@$(call configure,$(BUILD))
+	@cmake --build $(BUILD) --target luagrad library
+
+demo:
+	@$(call need,$(DATA_PACKAGES))
+	@$(MAKE) --no-print-directory all
+	$(BUILD)/bin/luagrad examples/fashion_mnist.lua
+
+test: export LUAGRAD_CACHE_DIR = $(abspath $(BUILD))/cache/luagrad
+test:
+	@$(call need,$(TEST_PACKAGES) $(DATA_PACKAGES))
+	@$(call configure,$(BUILD),-DLUAGRAD_TESTS=ON)
+	@cmake --build $(BUILD)
+	cd $(BUILD) && ctest --output-on-failure
+	busted --lua=luajit --lpath='$(BUILD)/lua/?.lua;$(BUILD)/lua/?/init.lua'
+
+bench:
+	@$(call need,$(DATA_PACKAGES))
+	@$(MAKE) --no-print-directory all
+	$(BUILD)/bin/luagrad bench/run.lua
+
+lint format: export PATH := $(PATH):$(abspath $(BUILD))/linters/bin
+
+lint:
+	@$(call need,$(LINT_PACKAGES))
+	@tools/need-linters $(BUILD)/linters $(LINTERS)
+	@$(call configure,$(BUILD)/lint,-DLUAGRAD_WERROR=ON -DLUAGRAD_TESTS=ON -DLUAGRAD_TOOLS=ON)
+	@cmake --build $(BUILD)/lint --target all check_declarations
+	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(call sources,*.[ch])
+	@echo stylua && stylua --check $(call sources,*.lua)
+	@echo luacheck && luacheck --quiet $(call sources,*.lua)
+	@echo lua-language-server && tools/check-lua-types $(BUILD)/lint
+	@echo clang-tidy && echo $(call sources,*.c) | xargs -n 4 -P "$$(nproc)" $(CLANG_TIDY) --quiet -p $(BUILD)/lint
+
+format:
+	@tools/need-packages clang-format-19
+	@tools/need-linters $(BUILD)/linters $(filter stylua=%,$(LINTERS))
+	@$(CLANG_FORMAT) -i $(call sources,*.[ch])
+	@stylua $(call sources,*.lua)
+
+declarations:
+	@$(call need,libclang-19-dev)
+	@$(call configure,$(BUILD)/lint,-DLUAGRAD_TOOLS=ON)
+	@cmake --build $(BUILD)/lint --target declarations
+
+clean:
+	rm -rf $(BUILD)
