@@ -1,0 +1,64 @@
+/* Asks the processor and the system for vector widths, features and cache sizes. */
+#include "cpu/processor.h"
+
+#include "cpu/toolchain.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#if defined(__x86_64__)
+
+#include <cpuid.h>
+
+static Target vector_unit(void) {
+    if (__builtin_cpu_supports("avx512f")) return (Target){.vector_bytes = 64, .vector_registers = 32};
+    return (Target){.vector_bytes = __builtin_cpu_supports("avx2") ? 32 : 16, .vector_registers = 16};
+}
+
+Digest digest_processor(Digest before) {
+    /* The vendor, the model with the basic features, and the extended features. */
+    static const unsigned leaves[][2] = {{0, 0}, {1, 0}, {7, 0}, {7, 1}, {0x80000001, 0}};
+    unsigned words[COUNT(leaves)][4] = {{0}};
+    FOR(i, COUNT(leaves)) {
+        unsigned *word = words[i];
+        __get_cpuid_count(leaves[i][0], leaves[i][1], &word[0], &word[1], &word[2], &word[3]);
+    }
+    words[1][1] = vector_unit().vector_bytes; /* what the system has enabled, in place of the core's number */
+    return digest_bytes(before, words, sizeof words);
+}
+
+#else
+
+#include <sys/auxv.h>
+#include <sys/utsname.h>
+
+static Target vector_unit(void) { return (Target){.vector_bytes = 16, .vector_registers = 32}; }
+
+Digest digest_processor(Digest before) {
+    struct utsname system = {0};
+    uname(&system);
+    unsigned long features[] = {getauxval(AT_HWCAP), getauxval(AT_HWCAP2)};
+    return digest_bytes(digest_string(before, system.machine), features, sizeof features);
+}
+
+#endif
+
+/* The first core's cache, so that a chip with two kinds of core gives the same kernels on every run. Linux
+ * lists a core's caches in the order level 1 data, level 1 instructions, level 2. */
+static int64_t cache_bytes(int index, int sysconf_name, int64_t usual) {
+    char path[64], line[32];
+    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", index);
+    FILE *file = fopen(path, "re");
+    int64_t bytes = file && fgets(line, sizeof line, file) ? strtoll(line, NULL, 10) * 1024 : 0;
+    if (file) fclose(file);
+    if (bytes <= 0) bytes = sysconf(sysconf_name);
+    return bytes > 0 ? bytes : usual;
+}
+
+Target cpu_target(void) {
+    Target target = vector_unit();
+    target.l1_bytes = cache_bytes(0, _SC_LEVEL1_DCACHE_SIZE, 32 << 10);
+    target.l2_bytes = cache_bytes(2, _SC_LEVEL2_CACHE_SIZE, 512 << 10);
+    return target;
+}

@@ -1,0 +1,249 @@
+/* From sources to functions. Each kernel is looked up in the disk cache; the rest are dealt into one file for
+ * each core, compiled in a temporary folder, and copied into the cache. When the cache is of no use they are
+ * loaded from the temporary folder, which can go at once, as a loaded library needs no name. */
+#include "cpu/toolchain.h"
+
+#include "cpu/compiler.h"
+#include "cpu/disk_cache.h"
+#include "cpu/files.h"
+#include "cpu/library.h"
+#include "cpu/processor.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_FILES = 32 }; /* each compiler takes about 100 MB */
+
+struct Toolchain {
+    const char *cc, *cache_dir; /* in `names`, or NULL */
+    Compiler compiler;
+    bool has_compiler, warned_of_compiler, warned_of_cache;
+    Digest platform; /* of the options and the processor */
+    char names[];
+};
+
+/* A distinct source among the builds. */
+typedef struct Request {
+    const char *source;
+    size_t size;
+    Digest key;
+    KernelFunction *function;
+    Library *library;
+} Request;
+
+typedef LIST(Request *) Requests;
+
+typedef struct CachedLibrary {
+    Digest digest;
+    Library *library; /* NULL if it is missing or damaged */
+} CachedLibrary;
+
+/* One call of toolchain_build. */
+typedef struct Batch {
+    Context *ctx;
+    Toolchain *toolchain;
+    const char *prelude;
+    DiskCache cache;
+    Requests requests;
+    LIST(CachedLibrary) libraries;
+} Batch;
+
+typedef struct SourceFile {
+    Requests requests;
+    size_t size;
+} SourceFile;
+
+Toolchain *toolchain_new(Context *ctx) {
+    const char *cc = ctx->settings.cc ? ctx->settings.cc : "";
+    const char *cache_dir = ctx->settings.cache_dir ? ctx->settings.cache_dir : "";
+    size_t cc_size = strlen(cc) + 1, cache_dir_size = strlen(cache_dir) + 1;
+    Toolchain *toolchain = host_alloc(ctx, sizeof *toolchain + cc_size + cache_dir_size);
+    if (*cc) toolchain->cc = memcpy(toolchain->names, cc, cc_size);
+    if (*cache_dir) toolchain->cache_dir = memcpy(toolchain->names + cc_size, cache_dir, cache_dir_size);
+    toolchain->platform = digest_processor(digest_compiler_options((Digest){0}));
+    return toolchain;
+}
+
+void toolchain_free(Context *ctx, Toolchain *toolchain) { host_free(ctx, toolchain); }
+
+static Request *request_for(Batch *batch, Digest prelude, const char *source) {
+    Digest key = digest_string(prelude, source);
+    EACH(request, batch->requests) {
+        if (digest_equal((*request)->key, key)) return *request;
+    }
+    Request *request = NEW(&batch->ctx->scratch, Request, 1);
+    *request = (Request){.source = source, .size = strlen(source), .key = key};
+    PUSH(&batch->ctx->scratch, batch->requests, request);
+    return request;
+}
+
+static bool fill(Request *request, Library *library) {
+    request->function = library ? library_kernel(library, request->key) : NULL;
+    request->library = request->function ? library : NULL;
+    return request->function != NULL;
+}
+
+/* Loading from the cache */
+
+static Library *cached_library(Batch *batch, Digest digest) {
+    EACH(known, batch->libraries) {
+        if (digest_equal(known->digest, digest)) return known->library;
+    }
+    const char *path = disk_cache_library(&batch->cache, digest);
+    Library *library = path ? library_open(batch->ctx, path) : NULL;
+    PUSH(&batch->ctx->scratch, batch->libraries, (CachedLibrary){digest, library});
+    return library;
+}
+
+/* Returns the requests that are left. */
+static Requests load_cached(Batch *batch) {
+    const Digest *compiler = batch->toolchain->has_compiler ? &batch->toolchain->compiler.identity : NULL;
+    Requests missing = {0};
+    EACH(request, batch->requests) {
+        Digest library;
+        bool listed = disk_cache_find(&batch->cache, (*request)->key, compiler, &library);
+        if (!listed || !fill(*request, cached_library(batch, library)))
+            PUSH(&batch->ctx->scratch, missing, *request);
+    }
+    return missing;
+}
+
+/* Compiling */
+
+static int largest_first(const void *a, const void *b) {
+    size_t first = (*(Request *const *)a)->size, second = (*(Request *const *)b)->size;
+    return (first < second) - (first > second);
+}
+
+/* Each kernel in turn, the largest first, goes to the file that is smallest so far. */
+static SourceFile *deal(Arena *arena, Requests requests, int count) {
+    SourceFile *files = NEW(arena, SourceFile, count);
+    qsort((void *)requests.at, requests.count, sizeof *requests.at, largest_first);
+    EACH(request, requests) {
+        SourceFile *smallest = files;
+        FOR(i, count) smallest = files[i].size < smallest->size ? &files[i] : smallest;
+        PUSH(arena, smallest->requests, *request);
+        smallest->size += (*request)->size + 1;
+    }
+    return files;
+}
+
+static const char *make_work_folder(Batch *batch) {
+    const char *parent = getenv("TMPDIR");
+    if (!parent || !*parent) parent = "/tmp";
+    const char *folder = folder_temporary(batch->ctx, parent);
+    if (folder) return folder;
+    int cause = errno;
+    DiskCache *cache = &batch->cache;
+    if (cache->folder && (folder = folder_temporary(batch->ctx, cache->folder))) return folder;
+    const char *cache_problem =
+        cache->folder ? arena_format(&batch->ctx->scratch, "%s: %s", cache->folder, strerror(errno))
+                      : cache->problem;
+    fail(batch->ctx, "cannot write kernels to the cache (%s) or to a temporary folder (%s: %s)",
+         cache_problem, parent, strerror(cause));
+}
+
+/* The line marks make the compiler's messages count from the start of each kernel's own source. */
+static Compilation write_source(Batch *batch, const char *folder, Requests requests) {
+    Arena *arena = &batch->ctx->scratch;
+    Text text = {.arena = arena};
+    text_add(&text, "#line 1 \"prelude\"\n%s\n", batch->prelude);
+    EACH(request, requests) {
+        DigestName name = digest_name((*request)->key);
+        text_add(&text, "#define KERNEL " KERNEL_PREFIX "%s\n", name.at);
+        text_add(&text, "#line 1 \"" KERNEL_PREFIX "%s\"\n%s\n#undef KERNEL\n", name.at, (*request)->source);
+    }
+    DigestName name = digest_name(digest_bytes((Digest){0}, text.at, text.length));
+    Compilation compilation = {.source_path = arena_format(arena, "%s/%s.c", folder, name.at),
+                               .library_path = arena_format(arena, "%s/%s.so", folder, name.at)};
+    if (!file_write(compilation.source_path, text.at, text.length))
+        fail(batch->ctx, "cannot write kernels to %s: %s", folder, strerror(errno));
+    return compilation;
+}
+
+/* Prefers the cache's copy, which a profiler can still read afterwards. Either folder may forbid running
+ * code. */
+static void load_compiled(Batch *batch, const char *path, Requests requests) {
+    Context *ctx = batch->ctx;
+    Digest digest = {0};
+    const char *copy = disk_cache_add_library(&batch->cache, path, &digest);
+    Library *library = copy ? library_open(ctx, copy) : NULL;
+    bool is_cached = library != NULL;
+    if (copy && !library) batch->cache.problem = arena_format(&ctx->scratch, "%s", dlerror());
+    if (!library) library = library_open(ctx, path);
+    if (!library) fail(ctx, "cannot load the compiled kernels: %s", dlerror());
+    EACH(request, requests) {
+        if (!fill(*request, library)) fail(ctx, "a compiled kernel is missing: %s", dlerror());
+        if (is_cached)
+            disk_cache_add_kernel(&batch->cache, (*request)->key, batch->toolchain->compiler.identity,
+                                  digest);
+    }
+}
+
+static void compile(Batch *batch, Requests requests) {
+    Context *ctx = batch->ctx;
+    double start = seconds_now();
+    int count = (int)min64(min64(requests.count, pool_default_threads()), MAX_FILES);
+    SourceFile *files = deal(&ctx->scratch, requests, count);
+    const char *folder = make_work_folder(batch);
+    Compilation compilations[MAX_FILES];
+    FOR(i, count) compilations[i] = write_source(batch, folder, files[i].requests);
+    compiler_run(ctx, &batch->toolchain->compiler, folder, compilations, count);
+    FOR(i, count) load_compiled(batch, compilations[i].library_path, files[i].requests);
+    if (ctx->settings.debug >= 1)
+        report(ctx, "compiled %d kernel%s with %s in %.0f ms", requests.count, requests.count == 1 ? "" : "s",
+               batch->toolchain->compiler.path, (seconds_now() - start) * 1e3);
+}
+
+/* The whole */
+
+static void find_compiler(Context *ctx, Toolchain *toolchain) {
+    if (!toolchain->has_compiler)
+        toolchain->has_compiler = compiler_find(&toolchain->compiler, toolchain->cc);
+    if (!toolchain->has_compiler && toolchain->cc)
+        fail(ctx, "cannot find the C compiler '%s', which the cc setting (LUAGRAD_CC) names", toolchain->cc);
+}
+
+static void warn_once(Batch *batch) {
+    Toolchain *toolchain = batch->toolchain;
+    if (!toolchain->has_compiler && !toolchain->warned_of_compiler) {
+        toolchain->warned_of_compiler = true;
+        report(batch->ctx, "warning: no C compiler was found, so kernels are interpreted, which is slow; "
+                           "install clang or gcc, or set LUAGRAD_CC");
+    }
+    if (toolchain->has_compiler && batch->cache.problem && !toolchain->warned_of_cache) {
+        toolchain->warned_of_cache = true;
+        report(batch->ctx,
+               "warning: cannot keep kernels in the cache (%s), so each run compiles them in a temporary "
+               "folder; "
+               "LUAGRAD_CACHE_DIR chooses another cache",
+               batch->cache.problem);
+    }
+}
+
+void toolchain_build(Context *ctx, Toolchain *toolchain, const char *prelude, Build *builds, int count) {
+    if (count == 0) return;
+    double start = seconds_now();
+    find_compiler(ctx, toolchain);
+    Batch batch = {ctx, toolchain, prelude, .cache = disk_cache_open(ctx, toolchain->cache_dir)};
+    Digest common = digest_string(toolchain->platform, prelude);
+    Request **requests = NEW(&ctx->scratch, Request *, count);
+    FOR(i, count) requests[i] = request_for(&batch, common, builds[i].source);
+
+    Requests missing = load_cached(&batch);
+    int loaded = batch.requests.count - missing.count;
+    if (loaded > 0 && ctx->settings.debug >= 1)
+        report(ctx, "loaded %d kernel%s from %s in %.1f ms", loaded, loaded == 1 ? "" : "s",
+               batch.cache.folder, (seconds_now() - start) * 1e3);
+    bool compiles = missing.count > 0 && toolchain->has_compiler;
+    if (compiles) compile(&batch, missing);
+    if (missing.count > 0) warn_once(&batch);
+    if (compiles || loaded > 0) ctx->state.compiles++;
+
+    FOR(i, count) {
+        builds[i].function = requests[i]->function;
+        builds[i].library = (Object *)requests[i]->library;
+    }
+}

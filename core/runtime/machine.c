@@ -1,0 +1,97 @@
+/* Reads the limits on cores and memory. A cgroup is bound by all of its ancestors, so each limit is the least
+ * one on the way up from the process's own group. That walk also serves a container that is told its group's
+ * full name but sees only that group, mounted at the top. */
+#include "runtime/machine.h"
+
+#include <limits.h>
+#include <math.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef double LimitOf(const char *group_folder);
+
+static FILE *open_in(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX ? fopen(path, "re") : NULL;
+}
+
+/* A word of a one-line file as a positive number. No file, "max" and -1 all mean no limit. */
+static double read_limit(const char *folder, const char *name, int word) {
+    char line[64] = "";
+    FILE *file = open_in(folder, name);
+    if (!file) return INFINITY;
+    char *at = fgets(line, sizeof line, file);
+    fclose(file);
+    long long number = 0;
+    for (int i = 0; at && i <= word; i++) number = strtoll(at, &at, 10);
+    return number > 0 ? (double)number : INFINITY;
+}
+
+/* A missing limit gives NaN here, which fmin skips. */
+static double cores_of(const char *folder) {
+    double v1 = read_limit(folder, "cpu.cfs_quota_us", 0) / read_limit(folder, "cpu.cfs_period_us", 0);
+    double v2 = read_limit(folder, "cpu.max", 0) / read_limit(folder, "cpu.max", 1);
+    return fmin(v1, v2);
+}
+
+static double bytes_of(const char *folder) {
+    return fmin(read_limit(folder, "memory.limit_in_bytes", 0), read_limit(folder, "memory.max", 0));
+}
+
+static double least_upwards(const char *root, const char *hierarchy, char *group, LimitOf *limit_of) {
+    double least = INFINITY;
+    for (char *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
+        char folder[PATH_MAX];
+        *end = '\0';
+        if (snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s", root, hierarchy, group) < PATH_MAX)
+            least = fmin(least, limit_of(folder));
+    }
+    return least;
+}
+
+static bool lists(char *names, const char *name) {
+    while (names)
+        if (strcmp(strsep(&names, ","), name) == 0) return true;
+    return false;
+}
+
+/* Each line of /proc/self/cgroup is "id:controllers:group", with no controllers for version 2. */
+static double cgroup_limit(const char *root, const char *controller, LimitOf *limit_of) {
+    double least = INFINITY;
+    FILE *file = open_in(root, "proc/self/cgroup");
+    if (!file) return least;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
+        char *rest = line;
+        strsep(&rest, ":");
+        char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
+        if (!group) continue;
+        if (!*controllers)
+            least = fmin(least, least_upwards(root, "", group, limit_of));
+        else if (lists(controllers, controller))
+            least = fmin(least, least_upwards(root, controller, group, limit_of));
+    }
+    fclose(file);
+    return least;
+}
+
+double cgroup_cores(const char *root) { return cgroup_limit(root, "cpu", cores_of); }
+double cgroup_bytes(const char *root) { return cgroup_limit(root, "memory", bytes_of); }
+
+int core_limit(void) {
+    cpu_set_t set;
+    long cores =
+        sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : sysconf(_SC_NPROCESSORS_ONLN);
+    return (int)fmax(1, fmin((double)cores, ceil(cgroup_cores(""))));
+}
+
+size_t memory_limit(void) {
+    long pages = sysconf(_SC_PHYS_PAGES);
+    double physical = pages > 0 ? (double)pages * (double)sysconf(_SC_PAGESIZE) : INFINITY;
+    double limit = fmin(physical, cgroup_bytes(""));
+    return limit < (double)SIZE_MAX ? (size_t)limit : SIZE_MAX;
+}
