@@ -19,3 +19,6 @@ foreach(source ${test_sources})
     ENVIRONMENT "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;LUAGRAD_CACHE_DIR=${PROJECT_BINARY_DIR}/cache/luagrad"
     TIMEOUT 600)
 endforeach()
+
+add_dependencies(host_test luagrad)
+target_compile_definitions(host_test PRIVATE LUAGRAD="$<TARGET_FILE:luagrad>")
