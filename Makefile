@@ -1,5 +1,5 @@
 # A thin cover over CMake; docs/building.md describes the targets. Each first installs the packages that it lacks.
-BUILD ?= build
+BUILD = build
 CLANG_FORMAT ?= clang-format-19
 CLANG_TIDY ?= clang-tidy-19
 export CMAKE_GENERATOR ?= Ninja
@@ -33,7 +33,7 @@ test:
 	@$(call configure,$(BUILD),-DLUAGRAD_TESTS=ON)
 	@cmake --build $(BUILD)
 	cd $(BUILD) && ctest --output-on-failure
-	busted --lua=luajit --lpath='$(BUILD)/lua/?.lua;$(BUILD)/lua/?/init.lua'
+	busted --lua=luajit
 
 bench:
 	@$(call need,$(DATA_PACKAGES))
@@ -50,7 +50,8 @@ lint:
 	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(call sources,*.[ch])
 	@echo stylua && stylua --check $(call sources,*.lua)
 	@echo luacheck && luacheck --quiet $(call sources,*.lua)
-	@echo lua-language-server && tools/check-lua-types $(BUILD)/lint
+	@echo lua-language-server && lua-language-server --check=. --checklevel=Warning \
+	  --logpath=$(abspath $(BUILD))/lint/luals --metapath=$(abspath $(BUILD))/lint/luals/meta
 	@echo clang-tidy && echo $(call sources,*.c) | xargs -n 4 -P "$$(nproc)" $(CLANG_TIDY) --quiet -p $(BUILD)/lint
 
 format:
