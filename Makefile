@@ -52,7 +52,7 @@ lint:
 	@echo luacheck && luacheck --quiet $(call sources,*.lua)
 	@echo lua-language-server && lua-language-server --check=. --checklevel=Warning \
 	  --logpath=$(abspath $(BUILD))/lint/luals --metapath=$(abspath $(BUILD))/lint/luals/meta
-	@echo clang-tidy && echo $(call sources,*.c) | xargs -n 4 -P "$$(nproc)" $(CLANG_TIDY) --quiet -p $(BUILD)/lint
+	@echo clang-tidy && echo $(call sources,*.c) | xargs -n 1 -P "$$(nproc)" $(CLANG_TIDY) --quiet -p $(BUILD)/lint
 
 format:
 	@tools/need-packages clang-format-19
