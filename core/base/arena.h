@@ -48,7 +48,7 @@ void *list_grow(Arena *arena, void *items, int *capacity, size_t item_size);
 #define LAST(list) ((list).at[(list).count - 1])
 /* Points `item` at each entry in turn. The list must not grow meanwhile. */
 #define EACH(item, list)                                                                                     \
-    for (__typeof__((list).at) item = (list).at; item && item < (list).at + (list).count; item++)
+    for (__typeof__(*(list).at) *item = (list).at; item && item < (list).at + (list).count; item++)
 
 /* From pointers to pointers, empty when zeroed. */
 typedef struct Map {

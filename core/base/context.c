@@ -125,6 +125,13 @@ void unhold(Context *ctx, int count) {
     sweep(ctx);
 }
 
+void hold_only(Context *ctx, int count, int kept, Object *const *objects) {
+    int end = ctx->held.count;
+    FOR(i, kept) hold(ctx, objects[i]);
+    for (int i = count; i < end; i++) REPLACE(ctx, ctx->held.at[i], NULL);
+    sweep(ctx);
+}
+
 void *retain(void *object) {
     if (object) ((Object *)object)->refs++;
     return object;

@@ -46,7 +46,8 @@ struct lg_context {
     struct Runtime *runtime;
     struct Recording *recording; /* the one being made, if any */
     uint64_t seed, draws;
-    uint64_t clock; /* orders tensors and recordings by when they were made */
+    uint64_t clock;     /* orders tensors, tape entries and recordings by when they were made */
+    uint64_t last_read; /* the clock when Lua last had something computed */
 };
 
 /* Opens every entry point that can fail; `return leave(ctx)` closes it. Entry points do not nest. */
@@ -72,6 +73,8 @@ void *object_new(Context *ctx, size_t size, void (*destroy)(Context *, Object *)
 void *hold(Context *ctx, void *object);
 /* Lets go of what has been held since `ctx->held.count` was `count`. */
 void unhold(Context *ctx, int count);
+/* Likewise, but goes on holding `objects`. */
+void hold_only(Context *ctx, int count, int kept, Object *const *objects);
 void *retain(void *object);
 /* Only queues an object whose count reaches zero, so that nothing recurses and finalizers stay short. */
 void release(Context *ctx, void *object);
