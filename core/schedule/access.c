@@ -1,0 +1,108 @@
+#include "schedule/access.h"
+
+#include "graph/walk.h"
+#include "rewrite/linear.h"
+#include "rewrite/rewrite.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+Node *kernel_loops(const Node *kernel) { return kernel->src[0]->src[2]; }
+
+Loops loops_under(Graph *g, Node *root) {
+    Loops loops = {0};
+    Nodes ranges = walk_find(g->arena, root, OP_RANGE);
+    EACH(loop, ranges) loops.at[(*loop)->arg.id] = *loop;
+    return loops;
+}
+
+double loops_volume(const Loops *loops, uint64_t mask) {
+    double volume = 1;
+    for (; mask; mask &= mask - 1) volume *= (double)trips(loops->at[__builtin_ctzll(mask)]);
+    return volume;
+}
+
+double nest_volume(const Node *nest) {
+    double volume = 1;
+    FOR(i, nest->count) volume *= (double)trips(nest->src[i]);
+    return volume;
+}
+
+double average_stride(Graph *g, Node *index, Node *loop) {
+    int64_t stride;
+    if (stride_along(g, index, loop, &stride)) return fabs((double)stride);
+    Nodes others = {0}, zeros = {0}, ranges = walk_find(g->arena, index, OP_RANGE);
+    EACH(other, ranges) {
+        if (*other == loop) continue;
+        PUSH(g->arena, others, *other);
+        PUSH(g->arena, zeros, integer(g, 0));
+    }
+    Node *alone = substitute(g, index, others.count, others.at, zeros.at);
+    return ((double)alone->max - (double)alone->min) / (double)max64(trips(loop) - 1, 1);
+}
+
+Node *widest_load(Graph *g, Node *value, uint64_t wanted) {
+    Loops loops = loops_under(g, value);
+    Nodes loads = walk_find(g->arena, value, OP_LOAD);
+    Node *widest = NULL;
+    double most = 0;
+    EACH(load, loads) {
+        Node *index = (*load)->src[0];
+        double volume = loops_volume(&loops, index->loops & wanted);
+        if (volume < most || (volume == most && widest && index->max <= widest->src[0]->max)) continue;
+        widest = *load;
+        most = volume;
+    }
+    return widest;
+}
+
+void sort_falling(int count, Node **items, double *keys) {
+    FOR(i, count) {
+        Node *item = items[i];
+        double key = keys[i];
+        int j = i;
+        for (; j && keys[j - 1] < key; j--) {
+            items[j] = items[j - 1];
+            keys[j] = keys[j - 1];
+        }
+        items[j] = item;
+        keys[j] = key;
+    }
+}
+
+Node *find_contraction(Graph *g, Node *root) {
+    Nodes sums = walk_find(g->arena, root, OP_OVER);
+    if (sums.count != 1) return NULL;
+    Node *sum = sums.at[0], *product = sum->src[0];
+    if (sum->arg.combine != OP_ADD || product->op != OP_MUL || !is_kind(sum->dtype, FLOATS)) return NULL;
+    uint64_t own = sum->loops & ~sum->src[1]->loops, a = product->src[0]->loops, b = product->src[1]->loops;
+    return (own & a & ~b) && (own & b & ~a) ? sum : NULL;
+}
+
+Cost kernel_cost(Graph *g, Node *kernel) {
+    Cost cost = {0};
+    Loops loops = loops_under(g, kernel);
+    Nodes nodes = walk_all(g->arena, kernel);
+    EACH(at, nodes) {
+        Node *node = *at;
+        bool reduces = node->op == OP_OVER;
+        double volume = loops_volume(&loops, node->loops | (reduces ? node->src[1]->loops : 0));
+        if (node->dtype != INDEX) cost.work += volume * (reduces ? 1 : ops[node->op].cost);
+        if (is_float(node->dtype) && (reduces || op_is(node->op, ELEMENTWISE))) cost.flops += volume;
+    }
+    return cost;
+}
+
+static void add_trips(Text *text, const char *before, const Node *nest) {
+    FOR(i, nest->count) text_add(text, "%s%" PRId64, i ? "x" : before, trips(nest->src[i]));
+}
+
+const char *kernel_name(Graph *g, Node *kernel) {
+    Nodes reductions = walk_find(g->arena, kernel, OP_OVER);
+    Text text = {.arena = g->arena};
+    text_add(&text, find_contraction(g, kernel) ? "contract" : reductions.count ? "reduce" : "map");
+    add_trips(&text, " ", kernel_loops(kernel));
+    if (reductions.count) add_trips(&text, " over ", LAST(reductions)->src[1]);
+    text_add(&text, " #%04x", (unsigned)(kernel->hash & 0xFFFF));
+    return text.at;
+}

@@ -1,0 +1,341 @@
+/* Decides which tensors are stored, and which kernel stores each.
+ *
+ * It goes from the roots towards the leaves. A stored tensor gets loops, which are pushed through the
+ * movements below it, so that on reaching a tensor we know every place where it is read, and so how often it
+ * would be computed if it were not stored. A value is computed inside the deepest loop that its place depends
+ * on; that is how the reductions of a softmax come to share one kernel, once for each row. */
+#include "schedule/stages.h"
+
+#include <math.h>
+
+enum {
+    /* In simple instructions */
+    LOAD_COST = 4,
+    STORE_COST = 8,
+    KERNEL_COST = 500,
+    SMALL_WORK = 1 << 15, /* not worth a second thread */
+    ENOUGH_ROWS = 8,      /* to keep the threads busy */
+    /* Limits that keep each kernel quick to compile, and all that recurses over one shallow */
+    MOST_USES = 16,
+    MOST_FUSED = 200,
+    MOST_OUTPUTS = 8,
+    MOST_FUSED_LOOPS = 40,
+    MOST_MOVEMENTS = 64,
+};
+
+typedef struct Kernel {
+    Group group;
+    int position; /* of its first output */
+    int fused, loop_count;
+    bool reduces, contracts;
+    /* For each loop: how often its body runs, and how many of those runs are independent. */
+    double runs[MAX_LOOPS], width[MAX_LOOPS];
+} Kernel;
+
+typedef struct Use {
+    Kernel *kernel;
+    Place place;
+    Node *key;
+    bool partial;  /* it may skip elements, or meet one twice in the same loops */
+    bool windowed; /* it is under overlapping windows */
+    bool operand;  /* it feeds a contraction */
+} Use;
+
+typedef struct Info {
+    int readers, movements;
+    double work; /* to compute one element from what is likely to be stored; infinite for a reduction */
+    bool inexact; /* its last bits depend on how it is computed */
+    bool must_store;
+    bool unlisted; /* it has uses besides those in the list */
+    LIST(Use) uses;
+} Info;
+
+typedef struct Fusion {
+    Graph *g;
+    const Walk *walk;
+    Info *infos;
+    Groups groups;
+} Fusion;
+
+static Info *info_of(const Fusion *f, const Node *tensor) { return &f->infos[walk_position(f->walk, tensor)]; }
+
+static bool has_own_dim(const Node *reduce, const Node *operand, const Node *other) {
+    FOR(i, ndim(reduce))
+        if (size_of(reduce, i)->max > 1 && size_of(operand, i)->max > 1 && size_of(other, i)->max == 1) return true;
+    return false;
+}
+
+bool is_contraction(const Node *tensor) {
+    if (tensor->op != OP_REDUCE || tensor->arg.combine != OP_ADD || !is_kind(tensor->dtype, FLOATS)) return false;
+    const Node *product = tensor->src[0];
+    if (product->op != OP_MUL || product->src[0]->op != OP_EXPAND || product->src[1]->op != OP_EXPAND) return false;
+    const Node *a = product->src[0]->src[0], *b = product->src[1]->src[0];
+    return has_own_dim(tensor, a, b) && has_own_dim(tensor, b, a);
+}
+
+int ordered_dim(const Node *tensor) {
+    if (tensor->op == OP_WRITE && tensor->src[2]->op == OP_GATHER) return tensor->src[2]->arg.id;
+    return tensor->op == OP_SCAN || tensor->op == OP_ARGSORT ? tensor->arg.id : NONE;
+}
+
+static bool needs_own_kernel(const Node *tensor) {
+    return tensor->op == OP_WRITE || tensor->op == OP_STORED || ordered_dim(tensor) != NONE;
+}
+
+/* Estimates, from the leaves up */
+
+static bool cheaper_to_recompute(const Node *tensor, double work, double evaluations) {
+    double count = (double)numel(tensor), load = evaluations > MOST_USES * count ? 1 : LOAD_COST;
+    if (evaluations <= count) return true;
+    return isfinite(work) && evaluations * (work - load) <= count * (work + STORE_COST) + KERNEL_COST;
+}
+
+static double work_to_read(const Fusion *f, const Node *tensor) {
+    const Info *info = info_of(f, tensor);
+    if (!tensor->shape) return 0;
+    if (op_is(tensor->op, MOVEMENT)) return info->work;
+    bool recomputed = cheaper_to_recompute(tensor, info->work, (double)info->readers * (double)numel(tensor));
+    return recomputed && !info->must_store ? info->work : LOAD_COST;
+}
+
+static double work_of(const Fusion *f, const Node *tensor) {
+    switch (tensor->op) {
+    case OP_BUFFER: return LOAD_COST;
+    case OP_REDUCE: return INFINITY;
+    case OP_EXPAND: return 1; /* hoisted out of a loop, or read from something small */
+    case OP_WINDOW: return LOAD_COST;
+    default: break;
+    }
+    double work = ops[tensor->op].cost;
+    FOR(i, tensor->count)
+        if (!i || tensor->src[i] != tensor->src[0]) work += work_to_read(f, tensor->src[i]);
+    return work;
+}
+
+static void store_whole(Fusion *f, const Node *tensor) {
+    info_of(f, tensor)->must_store = info_of(f, tensor)->unlisted = true;
+}
+
+/* A gather reads at positions that only the data can tell, so there is no place to push into its source. */
+static void store_for_lookup(Fusion *f, Node *tensor) {
+    for (; op_is(tensor->op, MOVEMENT); tensor = tensor->src[0]) info_of(f, tensor)->unlisted = true;
+    if (tensor->count) store_whole(f, tensor);
+}
+
+/* A later plan may look for a maximum among the values that it was taken from, as its gradient does. Computed
+ * again, by another tier or in another order, a function or a sum could differ in its last bit and never match. */
+static void store_under_extremes(Fusion *f) {
+    EACH(node, f->walk->nodes) {
+        Node *n = *node;
+        bool combines = n->op == OP_REDUCE || n->op == OP_SCAN;
+        bool is_extreme = combines && (n->arg.combine == OP_MAX || n->arg.combine == OP_MIN);
+        if (is_extreme && info_of(f, n->src[0])->inexact) {
+            info_of(f, under_movements(n->src[0]))->must_store = true;
+            continue;
+        }
+        bool *inexact = &info_of(f, n)->inexact;
+        *inexact = is_float(n->dtype) && ((combines && !is_extreme) || ops[n->op].cost >= ops[OP_EXP].cost);
+        FOR(i, n->count) *inexact |= info_of(f, n->src[i])->inexact;
+    }
+}
+
+static void survey(Fusion *f) {
+    EACH(node, f->walk->nodes) {
+        Node *n = *node;
+        FOR(i, n->count) info_of(f, n->src[i])->readers += !i || n->src[i] != n->src[0];
+        if (n->op == OP_GATHER) store_for_lookup(f, n->src[0]);
+        if (n->op == OP_WRITE && n->src[0]->op != OP_EMPTY) store_whole(f, n->src[0]);
+        if (needs_own_kernel(n)) info_of(f, n)->must_store = true;
+    }
+    EACH(node, f->walk->nodes) {
+        Node *n = *node;
+        Info *info = info_of(f, n);
+        if (!n->shape) continue;
+        info->work = work_of(f, n);
+        if (!op_is(n->op, MOVEMENT)) continue;
+        info->movements = info_of(f, n->src[0])->movements + 1;
+        if (info->movements < MOST_MOVEMENTS || numel(n) > numel(n->src[0])) continue;
+        if (under_movements(n)->op == OP_HOLE) continue;
+        info->must_store = true;
+        info->movements = 0;
+    }
+}
+
+/* Uses, from the roots down */
+
+static void note_use(Fusion *f, Node *tensor, Use use) {
+    Info *info = info_of(f, tensor);
+    use.key = place_key(f->g, tensor, &use.place);
+    EACH(other, info->uses)
+        if (other->kernel == use.kernel && other->key == use.key) {
+            other->operand |= use.operand;
+            other->windowed |= use.windowed;
+            return;
+        }
+    if (info->uses.count < MOST_USES)
+        PUSH(f->g->arena, info->uses, use);
+    else
+        store_whole(f, tensor);
+}
+
+static void read_tensor(Fusion *f, Node *tensor, Use use) {
+    for (; op_is(tensor->op, MOVEMENT); tensor = tensor->src[0]) {
+        Op op = tensor->op;
+        /* Padding once is cheaper than gating every tap of a convolution. */
+        if (op == OP_PAD && use.operand && use.windowed) store_whole(f, tensor);
+        if (info_of(f, tensor)->must_store) break;
+        use.place = place_in_source(f->g, tensor, &use.place);
+        use.partial |= op == OP_SHRINK || op == OP_PAD || op == OP_WINDOW || op == OP_SPREAD;
+        use.windowed |= op == OP_WINDOW && numel(tensor) > numel(tensor->src[0]);
+    }
+    if (tensor->count) note_use(f, tensor, use);
+}
+
+static int depth_of(const Use *use) { return innermost_id(use->key->loops) + 1; }
+static double runs_of(const Use *use) { return depth_of(use) ? use->kernel->runs[depth_of(use) - 1] : 1; }
+static double width_of(const Use *use) { return depth_of(use) ? use->kernel->width[depth_of(use) - 1] : 1; }
+static bool is_innermost(const Use *use) { return depth_of(use) == use->kernel->group.loops.count; }
+
+static void read_reduced(Fusion *f, Node *reduce, Use use) {
+    Kernel *kernel = use.kernel;
+    double runs = runs_of(&use), width = width_of(&use);
+    Nodes loops = {0};
+    use.place = place_reduced(f->g, reduce, &use.place, &loops, &kernel->loop_count);
+    EACH(loop, loops) {
+        kernel->runs[(*loop)->arg.id] = runs *= (double)trips(*loop);
+        kernel->width[(*loop)->arg.id] = width;
+    }
+    kernel->reduces = true;
+    kernel->contracts = is_contraction(reduce);
+    use.operand = kernel->contracts && info_of(f, reduce->src[0])->readers == 1 &&
+                  !info_of(f, reduce->src[0])->must_store;
+    if (use.operand)
+        FOR(i, 2) read_tensor(f, reduce->src[0]->src[i], use);
+    else
+        read_tensor(f, reduce->src[0], use);
+}
+
+/* Computes `tensor` where `use` reads it. */
+static void read_sources(Fusion *f, Node *tensor, Use use) {
+    use.kernel->fused++;
+    if (tensor->op == OP_REDUCE) {
+        read_reduced(f, tensor, use);
+    } else if (op_is(tensor->op, MOVEMENT)) {
+        use.place = place_in_source(f->g, tensor, &use.place);
+        use.partial = true;
+        read_tensor(f, tensor->src[0], use);
+    } else if (tensor->op == OP_WRITE) {
+        read_tensor(f, tensor->src[1], use);
+        if (tensor->src[2]->op == OP_GATHER) read_tensor(f, tensor->src[2]->src[1], use);
+    } else {
+        for (int i = tensor->op == OP_GATHER; i < tensor->count; i++) read_tensor(f, tensor->src[i], use);
+    }
+}
+
+/* Decisions */
+
+/* Whether splitting loops can rid `index` of division, as sorting a contraction's loops by operand needs. */
+static bool divides_evenly(Graph *g, Node *index) {
+    Nodes parts = walk_all(g->arena, index);
+    EACH(part, parts) {
+        if ((*part)->op != OP_IDIV && (*part)->op != OP_MOD) continue;
+        Node *x = (*part)->src[0], *divisor = (*part)->src[1];
+        if (x->op != OP_RANGE && x->op != OP_IDIV) return false;
+        if (!is_const(divisor) || (x->max + 1) % divisor->max) return false;
+    }
+    return true;
+}
+
+static bool can_reduce_at(const Fusion *f, const Node *reduce, const Use *use) {
+    const Kernel *kernel = use->kernel;
+    if (!is_integer(use->place.gate, 1) || runs_of(use) > (double)numel(reduce)) return false;
+    if (kernel->contracts || kernel->loop_count + ndim(reduce) > MOST_FUSED_LOOPS) return false;
+    if (ordered_dim(kernel->group.outputs.at[0].tensor) != NONE) return false;
+    if (is_contraction(reduce)) {
+        EACH(output, kernel->group.outputs)
+            if (output->depth != kernel->group.loops.count) return false;
+        return !kernel->reduces && is_innermost(use) && divides_evenly(f->g, use->key);
+    }
+    /* Its kernel would run on fewer threads, or have each of them repeat it. */
+    return is_innermost(use) || width_of(use) >= ENOUGH_ROWS || numel(reduce->src[0]) <= SMALL_WORK;
+}
+
+static bool can_compute_at(const Fusion *f, const Node *tensor, const Use *use) {
+    if (use->kernel->fused >= MOST_FUSED) return false;
+    if (use->operand) return tensor->op == OP_CAST && !use->windowed;
+    return tensor->op != OP_REDUCE || can_reduce_at(f, tensor, use);
+}
+
+static bool should_fuse(const Fusion *f, const Node *tensor, const Info *info) {
+    double evaluations = 0;
+    bool one_kernel = true;
+    if (info->must_store) return false;
+    EACH(use, info->uses) {
+        if (!can_compute_at(f, tensor, use)) return false;
+        evaluations += use->operand ? (double)numel(tensor) : runs_of(use);
+        one_kernel &= use->kernel == info->uses.at[0].kernel;
+    }
+    if (tensor->op == OP_REDUCE) return info->uses.count == 1;
+    /* A row that one kernel passes over a few times is still in the cache. */
+    if (one_kernel && isfinite(info->work) && evaluations <= 3.0 * (double)numel(tensor)) return true;
+    return cheaper_to_recompute(tensor, info->work, evaluations);
+}
+
+/* The use at which the first kernel to read `tensor` could also store it, as it meets each element once. */
+static const Use *use_to_store_at(const Fusion *f, const Node *tensor, const Info *info) {
+    const Use *first = NULL;
+    int count = 0;
+    EACH(use, info->uses) {
+        if (!first || use->kernel->position < first->kernel->position) first = use, count = 0;
+        count += use->kernel == first->kernel;
+    }
+    if (count != 1 || info->unlisted || needs_own_kernel(tensor) || first->partial) return NULL;
+    const Group *group = &first->kernel->group;
+    const Node *host = group->outputs.at[0].tensor;
+    if (host->op == OP_WRITE || ordered_dim(host) != NONE || group->outputs.count == MOST_OUTPUTS) return NULL;
+    if (depth_of(first) > group->loops.count || runs_of(first) != (double)numel(tensor)) return NULL;
+    /* Putting off a whole reduction would keep its larger source alive; one that is hoisted is a row's own. */
+    bool suits = is_innermost(first) ? isfinite(info->work)
+                                     : !first->kernel->contracts && width_of(first) >= ENOUGH_ROWS;
+    return suits && can_compute_at(f, tensor, first) ? first : NULL;
+}
+
+static Use start_kernel(Fusion *f, Node *tensor) {
+    Kernel *kernel = NEW(f->g->arena, Kernel, 1);
+    Nodes *loops = &kernel->group.loops;
+    Use use = {.kernel = kernel, .place = place_everywhere(f->g, looped_over(tensor), ordered_dim(tensor), loops)};
+    use.key = place_key(f->g, looped_over(tensor), &use.place);
+    kernel->position = walk_position(f->walk, tensor);
+    kernel->loop_count = loops->count;
+    FOR(i, loops->count)
+        kernel->width[i] = kernel->runs[i] = (i ? kernel->runs[i - 1] : 1) * (double)trips(loops->at[i]);
+    PUSH(f->g->arena, f->groups, &kernel->group);
+    return use;
+}
+
+static void decide(Fusion *f, Node *tensor) {
+    Info *info = info_of(f, tensor);
+    if (should_fuse(f, tensor, info)) {
+        EACH(use, info->uses) read_sources(f, tensor, *use);
+        return;
+    }
+    const Use *shared = use_to_store_at(f, tensor, info);
+    Use use = shared ? *shared : start_kernel(f, tensor);
+    PUSH(f->g->arena, use.kernel->group.outputs, (Output){tensor, use.place, depth_of(&use)});
+    read_sources(f, tensor, use);
+}
+
+Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed) {
+    Fusion f = {.g = g, .walk = walk, .infos = NEW(g->arena, Info, walk->nodes.count)};
+    EACH(root, roots) info_of(&f, *root)->must_store = true;
+    if (!replayed) store_under_extremes(&f);
+    survey(&f);
+    for (int i = walk->nodes.count; i--;) {
+        Node *tensor = walk->nodes.at[i];
+        bool wanted = f.infos[i].must_store || f.infos[i].uses.count;
+        if (wanted && tensor->op != OP_BUFFER && numel(tensor)) decide(&f, tensor);
+    }
+    Groups in_order = {0};
+    while (f.groups.count) PUSH(g->arena, in_order, POP(f.groups));
+    return in_order;
+}

@@ -1,0 +1,54 @@
+/* Chooses the order of an intermediate buffer's dims. A contraction puts the dim that it holds in vectors
+ * innermost, which makes a convolution's result channels-last, and other kernels follow what they read. */
+#include "schedule/access.h"
+#include "schedule/stages.h"
+
+/* The loop of each dim, where dims of size 1 have none. */
+static uint64_t loops_of(const Place *place, int dim) { return place->index[dim]->loops; }
+
+static bool has_windows(Graph *g, Node *operand) {
+    Node *load = widest_load(g, operand, UINT64_MAX);
+    if (!load) return false;
+    Loops loops = loops_under(g, load);
+    return loops_volume(&loops, load->src[0]->loops) > (double)load->src[0]->max + 1;
+}
+
+/* Packing windows would copy each element once for every tap, so the other operand is the one in vectors. */
+static void rank_contraction(Graph *g, const Node *tensor, const Place *place, Node *sum, double *keys) {
+    Node *const *operands = sum->src[0]->src;
+    FOR(side, 2) {
+        if (!has_windows(g, operands[side]) || has_windows(g, operands[!side])) continue;
+        FOR(dim, ndim(tensor)) keys[dim] = !(loops_of(place, dim) & operands[!side]->loops & ~operands[side]->loops);
+    }
+}
+
+static void rank_like_source(Graph *g, const Node *tensor, const Place *place, Node *value, double *keys) {
+    uint64_t all = 0;
+    FOR(dim, ndim(tensor)) all |= loops_of(place, dim);
+    Node *load = widest_load(g, value, all);
+    if (!load || (all & ~load->src[0]->loops) || walk_find(g->arena, load, OP_LOAD).count > 1) return;
+    FOR(dim, ndim(tensor))
+        if (loops_of(place, dim)) keys[dim] = average_stride(g, load->src[0], place->index[dim]);
+}
+
+uint64_t layout_choose(Graph *g, const Node *tensor, const Place *place, Node *value) {
+    double keys[MAX_DIMS] = {0};
+    Node *sum = find_contraction(g, value), *dims[MAX_DIMS];
+    if (sum)
+        rank_contraction(g, tensor, place, sum, keys);
+    else
+        rank_like_source(g, tensor, place, value, keys);
+
+    /* Dims of size 1 keep their places, so that a row-major buffer has one order only. */
+    int count = 0;
+    FOR(dim, ndim(tensor))
+        if (loops_of(place, dim)) {
+            keys[count] = keys[dim];
+            dims[count++] = integer(g, dim);
+        }
+    sort_falling(count, dims, keys);
+    uint64_t order = 0;
+    count = 0;
+    FOR(dim, ndim(tensor)) order |= order_entry(dim, loops_of(place, dim) ? (int)dims[count++]->max : dim);
+    return order;
+}

@@ -1,0 +1,102 @@
+/* Runs the scheduler's stages on a scratch copy of a request's graph. */
+#include "graph/shape.h"
+#include "schedule/stages.h"
+
+#include <stdlib.h>
+
+/* In the copy, buffers and parameters are known only by their positions in the walk. */
+static Map copy_graph(Graph *g, const Walk *walk) {
+    Map copies = {0};
+    FOR(position, walk->nodes.count) {
+        Node recipe = *walk->nodes.at[position];
+        if (recipe.op == OP_INPUT) recipe.op = OP_BUFFER;
+        if (recipe.op == OP_BUFFER || recipe.op == OP_PARAM) {
+            recipe.arg.id = position;
+            recipe.arg.value = (Number){0};
+        }
+        map_put(g->arena, &copies, walk->nodes.at[position], node_rebuild(g, &recipe, &copies));
+    }
+    return copies;
+}
+
+typedef struct {
+    Node *tensor;
+    int stage, depth, index;
+} Root;
+
+static int earliest_first(const void *left, const void *right) {
+    const Root *a = left, *b = right;
+    return a->stage != b->stage ? a->stage - b->stage : a->depth != b->depth ? a->depth - b->depth : a->index - b->index;
+}
+
+/* Visiting shallow roots first takes each layer's gradient while what it reads is fresh, and can then die. */
+static Walk walk_in_running_order(Graph *g, const Request *request, const Walk *original, Nodes tensors) {
+    int *depths = NEW(g->arena, int, original->nodes.count);
+    FOR(i, original->nodes.count) {
+        const Node *node = original->nodes.at[i];
+        FOR(j, node->count) depths[i] = (int)max64(depths[i], depths[walk_position(original, node->src[j])] + 1);
+    }
+    Root *roots = NEW(g->arena, Root, tensors.count);
+    FOR(i, tensors.count) {
+        int stage = (i >= request->checks) + (i >= tensors.count - request->writes);
+        roots[i] = (Root){tensors.at[i], stage, depths[walk_position(original, request->roots.at[i])], i};
+    }
+    qsort(roots, tensors.count, sizeof *roots, earliest_first);
+    Walk walk = {0};
+    FOR(i, tensors.count) walk_add(g->arena, &walk, roots[i].tensor);
+    return walk;
+}
+
+static void add_inputs(Planner *p, const Request *request, const Walk *original, const Walk *walk) {
+    Map overwritten = {0};
+    EACH(input, request->overwritten) map_put(p->g->arena, &overwritten, *input, *input);
+    EACH(node, walk->nodes) {
+        Node *tensor = *node;
+        if (tensor->op == OP_WRITE) map_put(p->g->arena, &p->row_major, tensor->src[0], tensor);
+        if (tensor->op != OP_BUFFER) continue;
+        slot_add(p, tensor);
+        Slot *slot = &LAST(p->plan->slots);
+        slot->is_input = true;
+        slot->position = tensor->arg.id;
+        slot->order = tensor->arg.order;
+        slot->expendable = !request->replayed || map_get(&overwritten, original->nodes.at[slot->position]);
+    }
+}
+
+static void add_roots(Planner *p, Nodes roots) {
+    EACH(root, roots) {
+        /* An empty tensor has no kernel to give it a slot. */
+        int slot = slot_of(p, *root) != NONE ? slot_of(p, *root) : slot_add(p, *root);
+        PUSH(&p->plan->arena, p->plan->roots, slot);
+        p->plan->slots.at[slot].is_root = true;
+        p->plan->slots.at[slot].expendable = false;
+    }
+}
+
+/* Ties each slot to the node whose value it holds, where the rules left one. */
+static void note_positions(Planner *p, const Walk *original, const Map *copies, const Map *prepared) {
+    FOR(position, original->nodes.count) {
+        const Node *node = original->nodes.at[position];
+        int slot = node->shape ? slot_of(p, map_get(prepared, map_get(copies, node))) : NONE;
+        if (slot != NONE && p->plan->slots.at[slot].position == NONE) p->plan->slots.at[slot].position = position;
+    }
+}
+
+void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original) {
+    Graph *g = graph_scratch(ctx);
+    Planner p = {.g = g, .plan = plan};
+    Map copies = copy_graph(g, original), prepared = {0};
+    Nodes roots = {0};
+    EACH(root, request->roots) {
+        Node *tensor = rewrite(g, &prepare_pass, map_get(&copies, *root), &prepared);
+        PUSH(g->arena, roots, tensor);
+        map_put(g->arena, &p.row_major, tensor, tensor);
+    }
+    Walk walk = walk_in_running_order(g, request, original, roots);
+    add_inputs(&p, request, original, &walk);
+    Groups groups = fuse(g, &walk, roots, request->replayed);
+    EACH(group, groups) kernel_add(&p, *group);
+    add_roots(&p, roots);
+    note_positions(&p, original, &copies, &prepared);
+    memory_plan(g->arena, plan, request);
+}

@@ -1,0 +1,70 @@
+/* The scheduler: from a graph of tensors to a plan, which is a list of kernels over numbered buffers.
+ *
+ *   prepare.c   rules on tensors, which leave only what the rest knows how to index
+ *   fusion.c    which values are stored, and by which kernel
+ *   kernels.c   each kernel's expression, with indexing.c for movements and layout.c for its outputs
+ *   loops.c     each kernel's loops, split, ordered and merged
+ *   memory.c    which buffers share memory
+ *
+ * A plan depends on the graph's structure alone, so cache.c keeps it for the next graph like it. */
+#pragma once
+
+#include "graph/node.h"
+
+enum { NONE = -1 };
+
+typedef struct Request {
+    Nodes roots;
+    /* The rest is for a plan that will be replayed, and so knows what becomes of its inputs. */
+    bool replayed;
+    int checks;        /* so many of the first roots are computed before any input is overwritten */
+    int writes;        /* so many of the last replace inputs, and so come after all that reads those */
+    Nodes overwritten; /* the inputs whose old values no one needs afterwards */
+} Request;
+
+/* A buffer. `position` is where, in the walk of the request's graph, its node stands. */
+typedef struct Slot {
+    int position; /* NONE if only the scheduler has such a node */
+    int64_t bytes;
+    uint64_t order;
+    bool is_input, is_root;
+    bool expendable; /* nothing needs it after its last step */
+    int first_step, last_step;
+    int base;   /* the slot whose elements a write starts from, or NONE */
+    int reuses; /* the slot whose memory this one may take over as that one is last read, or NONE */
+    /* For replays: the first of the chain of slots that reuse one another, and for that one, the chain's place
+     * in the workspace. NONE where the chain holds an input or a root, and so has a buffer of its own. */
+    int home;
+    int64_t offset;
+} Slot;
+
+typedef LIST(int) Ints;
+
+typedef struct Step {
+    Node *kernel; /* in the context's graph, so equal kernels are one node with one program */
+    Ints slots;   /* the kernel's buffers, its outputs first */
+    int outputs;
+    Ints params; /* positions in the walk */
+} Step;
+
+typedef struct Plan {
+    Object object;
+    Arena arena;
+    LIST(Slot) slots;
+    LIST(Step) steps;
+    Ints roots;  /* slots */
+    int checked; /* after so many steps the checks are known */
+    int64_t workspace_bytes;
+} Plan;
+
+typedef struct Schedule {
+    Plan *plan; /* held until the call returns */
+    Nodes nodes;
+} Schedule;
+
+typedef struct PlanCache PlanCache;
+
+PlanCache *plan_cache_new(Context *ctx);
+void plan_cache_clear(Context *ctx, PlanCache *cache);
+/* All roots are on one device. */
+Schedule schedule(Context *ctx, PlanCache *cache, const Request *request);

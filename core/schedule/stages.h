@@ -1,0 +1,70 @@
+/* What the scheduler's stages hand to one another. plan.h lists them. */
+#pragma once
+
+#include "graph/walk.h"
+#include "rewrite/rewrite.h"
+#include "schedule/plan.h"
+
+/* Fills in a plan for a request whose graph `walk` has visited. */
+void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *walk);
+
+extern const Pass prepare_pass;
+
+/* Which element of a tensor is read: an index for each dim, which need be valid only where `gate` holds. */
+typedef struct Place {
+    Node *index[MAX_DIMS];
+    Node *gate;
+} Place;
+
+/* Where a movement finds the element at `place` in its source. */
+Place place_in_source(Graph *g, const Node *movement, const Place *place);
+/* Where a reduction at `place` reads. Adds the loops that it runs to `loops`, numbered from `*next_id`. */
+Place place_reduced(Graph *g, const Node *reduce, const Place *place, Nodes *loops, int *next_id);
+/* Every element of a tensor in turn. The loop over dim `ordered`, if any, has to run in order. */
+Place place_everywhere(Graph *g, const Node *tensor, int ordered, Nodes *loops);
+/* One node that stands for the place, to compare and to look up by. */
+Node *place_key(Graph *g, const Node *tensor, const Place *place);
+/* The offset of an element in a buffer whose dims lie in `order`, the outermost first. */
+Node *place_offset(Graph *g, const Node *tensor, uint64_t order, const Place *place);
+
+typedef struct Output {
+    Node *tensor;
+    Place place;
+    int depth; /* how many of the kernel's loops it is stored inside */
+} Output;
+
+/* The tensors that one kernel stores. The first gives it its loops. */
+typedef struct Group {
+    LIST(Output) outputs;
+    Nodes loops;
+} Group;
+
+typedef LIST(Group *) Groups;
+
+/* In an order that they can run in. */
+Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed);
+/* The dim along which a tensor's kernel has to run in order, or NONE. */
+int ordered_dim(const Node *tensor);
+/* The tensor that a kernel's loops run over: for a write that is the value, not the result. */
+static inline Node *looped_over(Node *tensor) { return tensor->op == OP_WRITE ? tensor->src[1] : tensor; }
+bool is_contraction(const Node *tensor);
+
+/* A plan being made. */
+typedef struct Planner {
+    Graph *g;
+    Plan *plan;
+    Map slots;     /* from each stored tensor to its slot, plus one */
+    Map row_major; /* the tensors that have no choice of layout */
+} Planner;
+
+int slot_add(Planner *p, Node *tensor);
+static inline int slot_of(const Planner *p, const Node *tensor) {
+    return (int)(intptr_t)map_get(&p->slots, tensor) - 1;
+}
+
+/* Adds the group's step and its outputs' slots to the plan. */
+void kernel_add(Planner *p, const Group *group);
+/* The order of dims that suits a tensor whose element at `place` is `value`. */
+uint64_t layout_choose(Graph *g, const Node *tensor, const Place *place, Node *value);
+Node *loops_normalize(Graph *g, Node *kernel);
+void memory_plan(Arena *arena, Plan *plan, const Request *request);
