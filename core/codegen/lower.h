@@ -1,0 +1,49 @@
+/* What the lowerings share. A lowering opens loops in the program and puts their counters in place of the
+ * kernel's ranges, until the stores that are left have no range in them. */
+#pragma once
+
+#include "codegen/program.h"
+#include "graph/walk.h"
+#include "schedule/access.h"
+
+/* lower.c: any kernel, as nested loops */
+void lower_nest(Program *p, Node *kernel);
+/* contraction.c: a kernel around `sum`, in register tiles */
+void lower_contraction(Program *p, Node *kernel, Node *sum);
+/* reduce.c: computes each reduction under `root` that needs no more loops opened, and puts its result there */
+Node *lower_reductions(Program *p, Node *root);
+
+/* How many tasks so much work is worth. It does not depend on the threads, so neither does any kernel. */
+int64_t tasks_for(double work);
+
+/* Some vectors' worth of a loop. `count` is the number of lanes in use, or NULL where that is all of them. */
+typedef struct Stretch {
+    Node *first;
+    int vectors;
+    Node *count;
+    int stage;
+    Node *size;
+    int widest;
+} Stretch;
+
+/* Covers 0 to size - 1: `vectors` at a time, then one at a time, then a partial one. Each stretch has its block
+ * open for the body of the loop. */
+#define EACH_STRETCH(s, p, size_, vectors) for (Stretch s = {.size = (size_), .widest = (vectors)}; next_stretch(p, &s);)
+bool next_stretch(Program *p, Stretch *s);
+/* `root` for the given vector of the stretch, in place of the range `loop`. */
+Node *in_stretch(Program *p, Node *root, Node *loop, const Stretch *s, int vector);
+
+/* The instructions that `root` takes when the loops in `mask` are in vectors. */
+double vector_cost(Program *p, Node *root, uint64_t mask);
+/* Whether `loop` is better in vectors than as scalars with its reductions' own loops in vectors. */
+bool prefers_vectors(Program *p, Node *root, Node *loop);
+
+/* A kernel's stores without their loops: a tuple of each one's index and value. */
+Node *store_operands(Graph *g, const Node *kernel, int depth);
+void lower_stores(Program *p, const Node *kernel, int depth, Node *operands, Node *count);
+
+static inline Node *scratch_load(Graph *g, DType dtype, Node *index, Node *gate) {
+    return MAKE(g, .op = OP_LOAD, .dtype = dtype, .arg.id = SCRATCH, SOURCES(index, gate));
+}
+/* A range with an id that is not in use under `root`. */
+Node *fresh_range(Graph *g, Node *root, Node *size);

@@ -1,0 +1,158 @@
+#include "codegen/program.h"
+
+#include "rewrite/linear.h"
+
+enum { CACHE_LINE = 64 };
+
+typedef struct Scope {
+    Statement statement;
+    int depth;
+    bool open;
+    bool plain;             /* a loop of one trip or a condition that always holds, which needs no statement */
+    struct Scope *guard;    /* the nearest that may not run at all, which no load can be hoisted out of */
+} Scope;
+
+static void open_scope(Program *p, Statement statement, bool plain, bool may_be_skipped) {
+    Scope *scope = NEW(p->g->arena, Scope, 1);
+    *scope = (Scope){.statement = statement, .depth = p->scopes.count, .open = true, .plain = plain};
+    scope->guard = may_be_skipped ? scope : LAST(p->scopes)->guard;
+    PUSH(p->g->arena, p->scopes, scope);
+}
+
+static void append(Program *p, Scope *scope, Statement statement) {
+    PUSH(p->g->arena, scope->statement.body, statement);
+}
+
+Program *program_new(Graph *g, const Target *target, int lanes) {
+    Program *p = NEW(g->arena, Program, 1);
+    *p = (Program){.g = g, .target = target, .lanes = lanes, .tasks = 1, .notes.arena = g->arena};
+    open_scope(p, (Statement){0}, true, true);
+    return p;
+}
+
+void program_finish(Program *p) {
+    while (p->scopes.count > 1) program_close(p);
+    p->body = p->scopes.at[0]->statement.body;
+}
+
+Node *program_lane(Program *p) { return MAKE(p->g, .op = OP_LANE, .dtype = INDEX, SOURCES(integer(p->g, p->lanes))); }
+
+int64_t program_scratch(Program *p, DType dtype, int64_t count) {
+    int64_t first = p->scratch_bytes / dtypes[dtype].bytes;
+    p->scratch_bytes += round_up(count * dtypes[dtype].bytes, CACHE_LINE);
+    return first;
+}
+
+static Scope *define(Program *p, Node *node);
+
+/* Returns the outermost scope in which `node` could be defined. */
+static Scope *define_sources(Program *p, const Node *node) {
+    Scope *scope = node->op == OP_LOAD || node->op == OP_VLOAD ? LAST(p->scopes)->guard : p->scopes.at[0];
+    FOR(i, node->count) {
+        Scope *needed = define(p, node->src[i]);
+        if (needed->depth > scope->depth) scope = needed;
+    }
+    return scope;
+}
+
+static Scope *define(Program *p, Node *node) {
+    if (node->op == OP_COUNTER || node->op == OP_VARIABLE) return p->scopes.at[node->level];
+    if (is_const(node)) return p->scopes.at[0];
+    Scope *scope = map_get(&p->scope_of, node);
+    if (scope && scope->open) return scope;
+    scope = define_sources(p, node);
+    append(p, scope, (Statement){.kind = LET, .target = node});
+    map_put(p->g->arena, &p->scope_of, node, scope);
+    return scope;
+}
+
+static Node *finished(Program *p, Node *value) {
+    value = rewrite(p->g, &vector_pass, simplify(p->g, value), &p->in_vectors);
+    return rewrite(p->g, &expand_pass, value, &p->expanded);
+}
+
+static Node *ready(Program *p, Node *value) {
+    value = finished(p, value);
+    define(p, value);
+    return value;
+}
+
+void program_compute(Program *p, Node *value) { ready(p, value); }
+
+/* The counter knows only its bounds, so that no rule ever touches the size that the loop was opened with. */
+static Node *counter(Program *p, int64_t most) {
+    return MAKE(p->g, .op = OP_COUNTER, .dtype = INDEX, .arg.id = p->scopes.count, SOURCES(integer(p->g, most)));
+}
+
+Node *program_tasks(Program *p, int64_t count) {
+    Node *task = counter(p, p->tasks = count);
+    open_scope(p, (Statement){.kind = TASKS, .target = task}, false, false);
+    return task;
+}
+
+Node *program_loop(Program *p, Node *size, int unroll) {
+    size = simplify(p->g, size);
+    Node *trip = counter(p, size->max);
+    Statement loop = {.kind = LOOP, .target = trip, .count = ready(p, size), .unroll = unroll};
+    open_scope(p, loop, is_integer(size, 1), size->min < 1);
+    return simplify(p->g, trip);
+}
+
+void program_if(Program *p, Node *condition) {
+    condition = ready(p, condition);
+    open_scope(p, (Statement){.kind = IF, .value = condition}, is_integer(condition, 1), !is_integer(condition, 1));
+}
+
+void program_close(Program *p) {
+    Scope *scope = POP(p->scopes);
+    scope->open = false;
+    if (scope->plain) scope->statement = (Statement){.kind = IF, .body = scope->statement.body};
+    append(p, LAST(p->scopes), scope->statement);
+}
+
+Node *program_declare(Program *p, Node *value, bool vector) {
+    value = finished(p, value);
+    if (value->op != OP_VARIABLE && value->op != OP_COUNTER) define_sources(p, value);
+    Node *lane = program_lane(p);
+    Node *variable = MAKE(p->g, .op = OP_VARIABLE, .dtype = value->dtype, .src = &lane, .count = vector,
+                          .arg = {.id = p->variables++, .min = p->scopes.count - 1});
+    append(p, LAST(p->scopes), (Statement){.kind = DECLARE, .target = variable, .value = value});
+    return variable;
+}
+
+void program_assign(Program *p, Node *variable, Node *value) {
+    value = ready(p, value);
+    append(p, LAST(p->scopes), (Statement){.kind = ASSIGN, .target = variable, .value = value});
+}
+
+static void put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds) {
+    Statement put = {.kind = PUT, .target = ready(p, index), .value = ready(p, value), .buffer = buffer, .adds = adds};
+    put.count = count ? ready(p, count) : NULL;
+    append(p, LAST(p->scopes), put);
+}
+
+void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds) {
+    Graph *g = p->g;
+    int64_t stride;
+    index = simplify(g, index);
+    if (value->dtype == BOOL) value = cast(g, UINT8, value);
+    if (!index->vector) {
+        put(p, buffer, index, value, NULL, adds);
+    } else if (stride_along(g, index, program_lane(p), &stride) && stride == 1 && !(count && adds)) {
+        put(p, buffer, at_lane(g, index, 0), value, count ? count : integer(g, p->lanes), adds);
+    } else {
+        value = ready(p, value);
+        index = rewrite(g, &vector_pass, index, &p->in_vectors);
+        FOR(lane, count ? min64(count->max, p->lanes) : p->lanes) {
+            bool guarded = count && count->min <= lane;
+            if (guarded) program_if(p, less(g, integer(g, lane), count));
+            put(p, buffer, at_lane(g, index, lane), at_lane(g, value, lane), NULL, adds);
+            if (guarded) program_close(p);
+        }
+    }
+}
+
+void program_sort(Program *p, Node *count) {
+    count = ready(p, count);
+    append(p, LAST(p->scopes), (Statement){.kind = SORT, .count = count});
+}

@@ -1,0 +1,82 @@
+/* A program: nested blocks of statements over expressions, and the builder that lowerings write one with.
+ *
+ * The builder does the linearizing. Asked for a statement, it rewrites its expressions into what C can say,
+ * and defines each part that is not yet defined in the outermost open block that has what the part needs. So
+ * hoisting and sharing come by themselves. Expressions never change; the two things that do, accumulators and
+ * scratch memory, enter them only as copies taken by program_declare. */
+#pragma once
+
+#include "codegen/target.h"
+#include "rewrite/rewrite.h"
+
+/* The buffer id of a thread's own scratch memory. */
+enum { SCRATCH = -1 };
+
+typedef enum {
+    LET,     /* target, defined from its sources */
+    DECLARE, /* the variable target = value */
+    ASSIGN,  /* likewise */
+    PUT,     /* buffer[target] = value, or += with `adds`; `count` lanes of a vector */
+    SORT,    /* `count` pairs of uint64 at the start of scratch, by their first halves, with as much room again */
+    LOOP,    /* the counter target, from 0 to its size */
+    TASKS,   /* the counter target, over the tasks that this thread takes */
+    IF,      /* value */
+} StatementKind;
+
+typedef struct Statement Statement;
+typedef LIST(Statement) Block;
+
+struct Statement {
+    StatementKind kind;
+    Node *target, *value, *count;
+    int buffer;
+    bool adds;
+    int unroll; /* for a loop: how many trips to lay out in a row, if more than one */
+    Block body;
+};
+
+typedef struct Program {
+    Graph *g;
+    const Target *target;
+    int lanes;
+    int64_t tasks, scratch_bytes;
+    Text notes; /* what the optimizer chose, for LUAGRAD_DEBUG */
+    Block body;
+    /* The builder's own */
+    LIST(struct Scope *) scopes;
+    Map scope_of, in_vectors, expanded;
+    int variables;
+} Program;
+
+/* Optimizes a kernel, which may be of any graph, for a CPU. */
+Program *lower_kernel(Context *ctx, const Target *target, Node *kernel);
+/* The definition of the function KERNEL, and what has to come before it in a file. */
+const char *render_program(Program *p);
+extern const char render_prelude[];
+
+Program *program_new(Graph *g, const Target *target, int lanes);
+void program_finish(Program *p);
+Node *program_lane(Program *p);
+/* The first of `count` new elements of scratch memory. */
+int64_t program_scratch(Program *p, DType dtype, int64_t count);
+
+/* Each of these opens a block, which program_close ends. The first two return a counter. */
+Node *program_tasks(Program *p, int64_t count);
+Node *program_loop(Program *p, Node *size, int unroll);
+void program_if(Program *p, Node *condition);
+void program_close(Program *p);
+
+/* A variable that starts as `value` is here and now. Use it in an expression only if it is never assigned. */
+Node *program_declare(Program *p, Node *value, bool vector);
+void program_assign(Program *p, Node *variable, Node *value);
+/* Computes `value` now, ahead of stores that could change what it loads. */
+void program_compute(Program *p, Node *value);
+/* `count` says how many lanes are in use, and is NULL for all of them. */
+void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds);
+void program_sort(Program *p, Node *count);
+
+/* vectors.c: loads whose index has the lane become vector loads, or else a load for each lane. */
+extern const Pass vector_pass;
+Node *at_lane(Graph *g, Node *value, int lane);
+/* expand.c: every op in terms of those that the renderer knows. */
+extern const Pass expand_pass;

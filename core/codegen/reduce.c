@@ -1,0 +1,150 @@
+/* Lowers reductions to accumulators. Those that share their loops, as the copies of an unrolled one do, share
+ * one nest. A reduction that is itself a vector keeps a result in each lane; any other may run its innermost loop
+ * in vectors, and combine the lanes at the end. The order of a sum is fixed by its sizes alone. */
+#include "codegen/lower.h"
+
+enum {
+    ACCUMULATORS = 4,    /* enough to hide the latency of an addition */
+    LONGEST_CHAIN = 128, /* of float additions into one accumulator; the rounding error grows with it */
+};
+
+/* Reductions being lowered together. `values` is a tuple of what they reduce. */
+typedef struct Nest {
+    Nodes reductions;
+    Node *loops, *values;
+    bool in_vectors;
+    int copies;         /* of each accumulator */
+    Node **accumulators; /* `copies` for each reduction */
+} Nest;
+
+static Node *identity_of(Graph *g, const Node *reduction) {
+    return constant(g, reduction->dtype, op_identity(reduction->arg.combine, reduction->dtype));
+}
+
+static void accumulate(Program *p, const Node *reduction, Node *accumulator, Node *value, Node *count) {
+    Graph *g = p->g;
+    Op combine = reduction->arg.combine;
+    Node *old = program_declare(p, accumulator, accumulator->vector);
+    bool fuses = combine == OP_ADD && value->op == OP_MUL && is_kind(value->dtype, FLOATS);
+    Node *updated = fuses ? apply(g, OP_FMA, value->src[0], value->src[1], old) : binary(g, combine, old, value);
+    if (count) updated = apply(g, OP_WHERE, less(g, program_lane(p), count), updated, old);
+    program_assign(p, accumulator, updated);
+}
+
+static void accumulate_vectors(Program *p, const Nest *nest, Node *values, Node *loop) {
+    EACH_STRETCH(s, p, loop->src[0], nest->copies) {
+        Node *copies[ACCUMULATORS];
+        FOR(copy, s.vectors) copies[copy] = in_stretch(p, values, loop, &s, copy);
+        Node *all = lower_reductions(p, tuple(p->g, s.vectors, copies));
+        FOR(copy, s.vectors)
+            FOR(i, nest->reductions.count)
+                accumulate(p, nest->reductions.at[i], nest->accumulators[i * nest->copies + copy],
+                           all->src[copy]->src[i], s.count);
+    }
+}
+
+static void run_nest(Program *p, const Nest *nest, Node *values, int depth) {
+    if (depth == nest->loops->count) {
+        FOR(i, values->count) accumulate(p, nest->reductions.at[i], nest->accumulators[i], values->src[i], NULL);
+        return;
+    }
+    Node *loop = nest->loops->src[depth];
+    if (nest->in_vectors && depth == nest->loops->count - 1) {
+        accumulate_vectors(p, nest, values, loop);
+        return;
+    }
+    Node *trip = program_loop(p, loop->src[0], 1);
+    run_nest(p, nest, lower_reductions(p, replace(p->g, values, loop, trip)), depth + 1);
+    program_close(p);
+}
+
+/* Overwrites `parts`. */
+static Node *combine_pairwise(Graph *g, Op combine, int count, Node **parts) {
+    for (; count > 1; count = (count + 1) / 2)
+        FOR(i, count / 2) parts[i] = binary(g, combine, parts[i], parts[i + (count + 1) / 2]);
+    return parts[0];
+}
+
+static Node *result_of(Program *p, const Nest *nest, int i) {
+    Graph *g = p->g;
+    Op combine = nest->reductions.at[i]->arg.combine;
+    Node **parts = NEW(g->arena, Node *, p->lanes + nest->copies);
+    FOR(copy, nest->copies) {
+        Node *accumulator = nest->accumulators[i * nest->copies + copy];
+        parts[copy] = program_declare(p, accumulator, accumulator->vector);
+    }
+    Node *result = combine_pairwise(g, combine, nest->copies, parts);
+    if (!nest->in_vectors) return result;
+    result = program_declare(p, result, true);
+    FOR(lane, p->lanes) parts[lane] = at_lane(g, result, lane);
+    return program_declare(p, combine_pairwise(g, combine, p->lanes, parts), false);
+}
+
+/* The same sum as a sum of shorter sums, each of at most `longest` terms. */
+static Node *in_blocks(Graph *g, Node *sum, int64_t longest, Node *all) {
+    Node *loops = sum->src[1];
+    int cut = loops->count - 1;
+    for (; trips(loops->src[cut]) <= longest; cut--) longest /= trips(loops->src[cut]);
+    Nodes outer = {0}, inner = {0};
+    FOR(i, cut) PUSH(g->arena, outer, loops->src[i]);
+    Node *loop = loops->src[cut], *value = sum->src[0];
+    if (longest > 1) {
+        PUSH(g->arena, outer, fresh_range(g, all, simplify(g, pieces(g, loop->src[0], longest))));
+        Node *start = times(g, LAST(outer), longest);
+        PUSH(g->arena, inner, range(g, loop->arg.id, simplify(g, piece_length(g, loop->src[0], longest, start)), false));
+        value = replace(g, value, loop, add(g, start, LAST(inner)));
+    } else {
+        PUSH(g->arena, outer, loop);
+    }
+    for (int i = cut + 1; i < loops->count; i++) PUSH(g->arena, inner, loops->src[i]);
+    Node *block = node_with_sources(g, sum, (Node *[]){value, tuple(g, inner.count, inner.at)});
+    return node_with_sources(g, sum, (Node *[]){block, tuple(g, outer.count, outer.at)});
+}
+
+static Nest plan_nest(Program *p, Nodes reductions) {
+    Graph *g = p->g;
+    Nest nest = {.reductions = reductions, .loops = reductions.at[0]->src[1], .copies = 1};
+    Node *all = tuple(g, reductions.count, reductions.at), *last = nest.loops->src[nest.loops->count - 1];
+    Node **values = NEW(g->arena, Node *, reductions.count);
+    FOR(i, reductions.count) values[i] = reductions.at[i]->src[0];
+    nest.values = tuple(g, reductions.count, values);
+    nest.in_vectors = !all->vector && prefers_vectors(p, all, last);
+    if (nest.in_vectors && !walk_find(g->arena, nest.values, OP_OVER).count) {
+        bool is_light = kernel_cost(g, nest.values).work < 16 * nest_volume(nest.loops);
+        nest.copies = (int)max64(1, min64(is_light ? ACCUMULATORS : 2, trips(last) / p->lanes));
+    }
+    return nest;
+}
+
+/* Gives what stands for each reduction from now on: its result, or else shorter reductions. */
+static Node **lower_together(Program *p, Nodes reductions) {
+    Graph *g = p->g;
+    Nest nest = plan_nest(p, reductions);
+    Node **results = NEW(g->arena, Node *, reductions.count), *first = reductions.at[0];
+    int64_t longest = (int64_t)LONGEST_CHAIN * (nest.in_vectors ? nest.copies * p->lanes : 1);
+    if (first->arg.combine == OP_ADD && is_float(first->dtype) && nest_volume(nest.loops) > 2.0 * (double)longest) {
+        Node *all = tuple(g, reductions.count, reductions.at);
+        FOR(i, reductions.count) results[i] = in_blocks(g, reductions.at[i], longest, all);
+        return results;
+    }
+    nest.accumulators = NEW(g->arena, Node *, reductions.count * nest.copies);
+    FOR(i, reductions.count * nest.copies) {
+        Node *reduction = reductions.at[i / nest.copies];
+        nest.accumulators[i] = program_declare(p, identity_of(g, reduction), nest.in_vectors || reduction->vector);
+    }
+    run_nest(p, &nest, nest.values, 0);
+    FOR(i, reductions.count) results[i] = result_of(p, &nest, i);
+    return results;
+}
+
+Node *lower_reductions(Program *p, Node *root) {
+    for (;;) {
+        Nodes all = walk_find(p->g->arena, root, OP_OVER), ready = {0};
+        EACH(reduction, all) {
+            bool alike = !ready.count || (*reduction)->src[1] == ready.at[0]->src[1];
+            if (!(*reduction)->loops && alike) PUSH(p->g->arena, ready, *reduction);
+        }
+        if (!ready.count) return root;
+        root = substitute(p->g, root, ready.count, ready.at, lower_together(p, ready));
+    }
+}

@@ -1,0 +1,131 @@
+/* Chooses a contraction's register tile and cache blocks from its sizes and the target. */
+#include "codegen/tiling.h"
+
+#include "rewrite/linear.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    MOST_ROWS = 8, /* each takes a register for its address */
+    MOST_VECTORS = 4,
+    FMA_LATENCY = 4,
+    ROWS_PER_PACKING = 256, /* to share the cost of packing a block of b */
+};
+
+static int knob(const char *name, int value) { return getenv(name) ? atoi(getenv(name)) : value; }
+
+/* The kernel's loops that are in `mask`, by their strides in `index`. */
+static Axis axis_of(Graph *g, const Node *kernel, uint64_t mask, Node *index) {
+    Axis axis = {.size = integer(g, 1)};
+    double strides[MAX_LOOPS];
+    const Node *loops = kernel_loops(kernel);
+    FOR(i, loops->count) {
+        if (!(mask & loop_bit(loops->src[i]))) continue;
+        strides[axis.loops.count] = average_stride(g, index, loops->src[i]);
+        PUSH(g->arena, axis.loops, loops->src[i]);
+        axis.size = simplify(g, mul(g, axis.size, loops->src[i]->src[0]));
+    }
+    sort_falling(axis.loops.count, axis.loops.at, strides);
+    return axis;
+}
+
+static Node *index_in(Graph *g, Node *operand) {
+    Node *load = widest_load(g, operand, UINT64_MAX);
+    return load ? load->src[0] : integer(g, 0);
+}
+
+static Tiling orient(Graph *g, Node *kernel, Node *sum, int side) {
+    Tiling t = {.a = sum->src[0]->src[side], .b = sum->src[0]->src[!side], .k = sum->src[1]};
+    Node *out = kernel->src[0]->src[0];
+    uint64_t free = sum->loops & ~t.k->loops, m = free & ~t.b->loops, n = free & ~t.a->loops;
+    t.batch = axis_of(g, kernel, sum->loops & ~m & ~n, out);
+    t.m = axis_of(g, kernel, m, index_in(g, t.a));
+    t.n = axis_of(g, kernel, n, out);
+    return t;
+}
+
+/* Returns the cycles for one step of k over all of m and n, with two loads and two multiply-adds to a cycle. */
+static double choose_tile(const Program *p, Tiling *t) {
+    double least = INFINITY;
+    for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
+        for (int rows = 1; rows <= MOST_ROWS && (rows + 1) * vectors + 2 <= p->target->vector_registers; rows++) {
+            double tiles = (double)ceil_div(t->m.size->max, rows) * (double)ceil_div(t->n.size->max, (int64_t)vectors * p->lanes);
+            double cycles = tiles * (fmax(rows * vectors / 2.0, FMA_LATENCY) + 0.1 * (rows + 2 * vectors));
+            if (cycles >= least) continue;
+            least = cycles;
+            t->rows = rows;
+            t->vectors = vectors;
+        }
+    return least;
+}
+
+/* The cycles that each element takes to load or store at `index`, along n. */
+static double access_cost(Program *p, const Tiling *t, Node *index) {
+    Node *last = LAST(t->n.loops);
+    bool whole_vectors = t->n.loops.count == 1 || trips(last) % p->lanes == 0;
+    int64_t stride;
+    return whole_vectors && stride_along(p->g, index, last, &stride) && stride == 1 ? 2.0 / p->lanes : 1.5;
+}
+
+static bool is_plain_load(const Node *operand) { return operand->op == OP_LOAD && is_integer(operand->src[1], 1); }
+
+static double total_cost(Program *p, Tiling *t, Node *kernel) {
+    double m = (double)t->m.size->max, n = (double)t->n.size->max, k = nest_volume(t->k);
+    double packing = k * n * access_cost(p, t, index_in(p->g, t->b)) + (is_plain_load(t->a) ? 0 : 2 * k * m);
+    return k * choose_tile(p, t) + packing + m * n * kernel->count * access_cost(p, t, kernel->src[0]->src[0]);
+}
+
+/* The least multiple of `unit` that covers `size` in no more pieces than blocks of `most` would. */
+static int64_t even_block(int64_t size, int64_t most, int64_t unit) {
+    return round_up(ceil_div(size, ceil_div(size, max64(most / unit, 1) * unit)), unit);
+}
+
+static void choose_k_block(Tiling *t, int64_t most) {
+    int64_t inner = 1;
+    for (t->k_cut = t->k->count - 1; t->k_cut && inner * trips(t->k->src[t->k_cut]) <= most; t->k_cut--)
+        inner *= trips(t->k->src[t->k_cut]);
+    t->k_piece = even_block(trips(t->k->src[t->k_cut]), most / inner, 1);
+    t->k_block = t->k_piece * inner;
+    t->one_k_block = (double)t->k_block == nest_volume(t->k);
+}
+
+/* A packed block of b fills at most half of the second-level cache. With all of k in one block, it is packed
+ * once for a run of tasks and the results never leave the first level. */
+static void choose_blocks(Program *p, Tiling *t, int bytes) {
+    int64_t m = t->m.size->max, n = t->n.size->max, width = (int64_t)t->vectors * p->lanes;
+    int64_t room = p->target->l2_bytes / 2 / bytes, longest = min64(room / 2 / width, knob("K1", 1024));
+    choose_k_block(t, nest_volume(t->k) <= (double)longest ? longest : min64(longest, knob("K2", 256)));
+    t->n_block = even_block(n, min64(room / t->k_block, knob("NB", 512)), width);
+    t->m_block = t->one_k_block ? round_up(m, t->rows) : even_block(m, max64(room / t->n_block, ROWS_PER_PACKING), t->rows);
+
+    double work = (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k);
+    int64_t wanted = min64(tasks_for(work / 4), t->one_k_block ? 64 : 16);
+    while (t->batch.size->max * ceil_div(m, t->m_block) * ceil_div(n, t->n_block) < wanted) {
+        /* Halving m packs b twice, unless the same thread takes both halves; halving n reads a twice. */
+        bool can_halve_m = t->m_block > t->rows, can_halve_n = t->n_block > width;
+        bool plenty_of_rows = t->m_block >= 2 * ROWS_PER_PACKING || t->n_block <= 4 * width;
+        if (can_halve_m && (plenty_of_rows || !can_halve_n) && (t->one_k_block || t->m_block > ROWS_PER_PACKING / 4))
+            t->m_block = round_up(t->m_block / 2, t->rows);
+        else if (can_halve_n)
+            t->n_block = round_up(t->n_block / 2, width);
+        else
+            break;
+    }
+}
+
+/* `a` is read where it lies, unless that would redo its arithmetic or make it fight over a few cache sets. */
+static bool should_pack_a(Program *p, const Tiling *t) {
+    int64_t panels = t->n_block / ((int64_t)t->vectors * p->lanes);
+    if (!is_plain_load(t->a)) return true;
+    double stride = average_stride(p->g, t->a->src[0], t->k->src[t->k->count - 1]) * dtypes[t->a->dtype].bytes;
+    return panels >= knob("PA", 8) && stride >= 512;
+}
+
+Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
+    Tiling t = orient(p->g, kernel, sum, 0), other = orient(p->g, kernel, sum, 1);
+    if (total_cost(p, &other, kernel) < total_cost(p, &t, kernel)) t = other;
+    choose_blocks(p, &t, dtypes[sum->dtype].bytes);
+    t.packs_a = should_pack_a(p, &t);
+    return t;
+}
