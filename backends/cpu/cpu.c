@@ -1,0 +1,138 @@
+/* The `cpu` device. A kernel is interpreted until the work that it has been given would have paid for compiling
+ * it. That depends on sizes and counts of calls alone, never on timing or on what is cached, so a seeded run
+ * repeats bit for bit. */
+#include "codegen/program.h"
+#include "cpu/toolchain.h"
+#include "interp/interpreter.h"
+#include "runtime/device.h"
+#include "schedule/access.h"
+
+#include <inttypes.h>
+
+/* In simple instructions, which take the interpreter a few nanoseconds each. */
+enum { WORTH_COMPILING = 1 << 23, COST_OF_A_CALL = 200 };
+
+typedef struct Cpu {
+    Device device;
+    Target target;
+    Pool *pool;
+    Toolchain *toolchain;
+    int threads;
+    size_t scratch_bytes; /* the most that any compiled kernel has needed */
+    Interpreter interpreter;
+} Cpu;
+
+typedef struct CpuKernel {
+    Object object;
+    double work, work_so_far;
+    bool uncompilable; /* there was no compiler */
+    Translation *translation;
+    KernelFunction *function;
+    Object *library;
+    int64_t tasks;
+} CpuKernel;
+
+static void configure(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    Context *ctx = device->ctx;
+    int threads = ctx->settings.threads ? ctx->settings.threads : pool_default_threads();
+    if (threads != cpu->threads) {
+        Pool *pool = pool_new(ctx, threads);
+        pool_free(ctx, cpu->pool);
+        cpu->pool = pool;
+        cpu->threads = threads;
+    }
+    pool_reserve(ctx, cpu->pool, cpu->scratch_bytes);
+    Toolchain *toolchain = toolchain_new(ctx);
+    toolchain_free(ctx, cpu->toolchain);
+    cpu->toolchain = toolchain;
+    cpu->target = cpu_target();
+    if (ctx->settings.debug >= 1)
+        report(ctx, "cpu: %d threads, %d vectors of %d bytes, %" PRId64 " KB of L2", threads,
+               cpu->target.vector_registers, cpu->target.vector_bytes, cpu->target.l2_bytes >> 10);
+}
+
+static void close_device(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    pool_free(device->ctx, cpu->pool);
+    toolchain_free(device->ctx, cpu->toolchain);
+    host_free(device->ctx, cpu->interpreter.memory);
+}
+
+static void destroy_kernel(Context *ctx, Object *object) {
+    release(ctx, ((CpuKernel *)object)->translation);
+    release(ctx, ((CpuKernel *)object)->library);
+}
+
+static CpuKernel *state_of(Context *ctx, Node *kernel) {
+    if (!kernel->payload) {
+        CpuKernel *state = object_new(ctx, sizeof *state, destroy_kernel);
+        state->work = kernel_cost(ctx->graph, kernel).work + COST_OF_A_CALL;
+        kernel->payload = retain(state);
+    }
+    return (CpuKernel *)kernel->payload;
+}
+
+static Build generate(Cpu *cpu, Node *kernel) {
+    Context *ctx = cpu->device.ctx;
+    Program *program = lower_kernel(ctx, &cpu->target, kernel);
+    const char *source = render_program(program);
+    if (ctx->settings.debug >= 3)
+        report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), program->notes.at, program->tasks);
+    if (ctx->settings.debug >= 4) report(ctx, "%s", source);
+    state_of(ctx, kernel)->tasks = program->tasks;
+    cpu->scratch_bytes = max64((int64_t)cpu->scratch_bytes, program->scratch_bytes);
+    return (Build){.source = source};
+}
+
+static void compile(Cpu *cpu, Nodes kernels) {
+    Context *ctx = cpu->device.ctx;
+    Build *builds = NEW(&ctx->scratch, Build, kernels.count);
+    FOR(i, kernels.count) builds[i] = generate(cpu, kernels.at[i]);
+    pool_reserve(ctx, cpu->pool, cpu->scratch_bytes);
+    toolchain_build(ctx, cpu->toolchain, render_prelude, builds, kernels.count);
+    FOR(i, kernels.count) {
+        CpuKernel *state = state_of(ctx, kernels.at[i]);
+        state->function = builds[i].function;
+        state->library = retain(builds[i].library);
+        state->uncompilable = !state->function;
+    }
+}
+
+/* Starting the compiler costs as much as ten kernels, so when one is due the plan's others go with it. */
+static void prepare(Device *device, Nodes kernels, bool replayed) {
+    Cpu *cpu = (Cpu *)device;
+    Context *ctx = device->ctx;
+    bool due = replayed || ctx->settings.eager_compile;
+    Nodes waiting = {0};
+    Map seen = {0};
+    EACH(kernel, kernels) {
+        CpuKernel *state = state_of(ctx, *kernel);
+        if (state->function || state->uncompilable) continue;
+        state->work_so_far += state->work;
+        due |= state->work_so_far >= WORTH_COMPILING;
+        if (!map_get(&seen, *kernel)) PUSH(&ctx->scratch, waiting, *kernel);
+        map_put(&ctx->scratch, &seen, *kernel, *kernel);
+    }
+    if (due && waiting.count) compile(cpu, waiting);
+    EACH(kernel, kernels) {
+        CpuKernel *state = state_of(ctx, *kernel);
+        if (!state->function && !state->translation)
+            state->translation = retain(interpreter_translate(ctx, &cpu->interpreter, *kernel));
+    }
+}
+
+static void launch(Device *device, const Node *kernel, void *const *buffers, const Number *params) {
+    Cpu *cpu = (Cpu *)device;
+    const CpuKernel *state = (const CpuKernel *)kernel->payload;
+    if (state->function)
+        pool_run(cpu->pool, state->function, buffers, params, state->tasks);
+    else
+        interpreter_run(&cpu->interpreter, state->translation, buffers, params);
+}
+
+const Backend cpu_backend = {
+    .name = "cpu", .size = sizeof(Cpu), .configure = configure, .close = close_device,
+    .allocate = host_buffer_allocate, .free = host_buffer_free, .copy = host_buffer_copy,
+    .prepare = prepare, .launch = launch,
+};

@@ -1,0 +1,31 @@
+/* The `interp` device, which never compiles. */
+#include "interp/interpreter.h"
+#include "runtime/device.h"
+
+typedef struct Interp {
+    Device device;
+    Interpreter interpreter;
+} Interp;
+
+static void configure(Device *device) {
+    if (device->ctx->settings.debug >= 1) report(device->ctx, "interp: one thread");
+}
+
+static void close_device(Device *device) { host_free(device->ctx, ((Interp *)device)->interpreter.memory); }
+
+static void prepare(Device *device, Nodes kernels, bool replayed) {
+    (void)replayed;
+    EACH(kernel, kernels)
+        if (!(*kernel)->payload)
+            (*kernel)->payload = retain(interpreter_translate(device->ctx, &((Interp *)device)->interpreter, *kernel));
+}
+
+static void launch(Device *device, const Node *kernel, void *const *buffers, const Number *params) {
+    interpreter_run(&((Interp *)device)->interpreter, (const Translation *)kernel->payload, buffers, params);
+}
+
+const Backend interp_backend = {
+    .name = "interp", .size = sizeof(Interp), .configure = configure, .close = close_device,
+    .allocate = host_buffer_allocate, .free = host_buffer_free, .copy = host_buffer_copy,
+    .prepare = prepare, .launch = launch,
+};

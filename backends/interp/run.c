@@ -1,0 +1,165 @@
+#include "interp/translation.h"
+#include "runtime/float_mode.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct Machine {
+    const Translation *t;
+    Number *memory;
+    void *const *buffers;
+    const Number *params;
+    bool collecting; /* a sort's first pass, which gathers the keys and stores nothing */
+    Number so_far;
+} Machine;
+
+/* A reduction in progress. It keeps a total for each lane in its own register. */
+typedef struct Totals {
+    const Instruction *reduction;
+    DType dtype;
+    int lanes;
+} Totals;
+
+static void run_nest(Machine *m, const Nest *nest, int level, Totals *totals);
+
+static void combine(Op op, DType dtype, int count, Number *totals, const Number *values) {
+    op_compute(op, dtype, dtype, count, totals, (const Number *[]){totals, values});
+}
+
+static void reduce(Machine *m, const Instruction *in) {
+    Op op = in->node->arg.combine;
+    DType dtype = in->node->dtype;
+    Totals totals = {.reduction = in, .dtype = op == OP_ADD && is_float(dtype) ? FLOAT64 : dtype, .lanes = 1};
+    Number *result = m->memory + in->result;
+    result[0] = op_identity(op, dtype);
+    run_nest(m, in->nest, 0, &totals);
+    for (int lanes = totals.lanes; lanes > 1; lanes = (lanes + 1) / 2)
+        combine(op, totals.dtype, lanes / 2, result, result + (lanes + 1) / 2);
+    result[0] = number_cast(dtype, totals.dtype, result[0]);
+}
+
+static void accumulate(Machine *m, Totals *totals, int count) {
+    const Instruction *in = totals->reduction;
+    Number *result = m->memory + in->result, *values = m->memory + in->operands[0];
+    combine(in->node->arg.combine, totals->dtype, (int)min64(count, totals->lanes), result, values);
+    for (; totals->lanes < count; totals->lanes++) result[totals->lanes] = values[totals->lanes];
+}
+
+static void load(const void *buffer, DType dtype, int count, Number *out, const Number *index, const Number *gate) {
+    FOR(k, count) {
+        /* Most loads are of ordinary floats, which need no unpacking. */
+        out[k].f = gate[k].i && dtype == FLOAT32 ? ((const float *)buffer)[index[k].i] : NAN;
+        if (isnan(out[k].f)) out[k] = gate[k].i ? number_load(dtype, buffer, index[k].i) : (Number){0};
+    }
+}
+
+static void store(Machine *m, const Instruction *in, int count) {
+    const Number *index = m->memory + in->operands[0], *values = m->memory + in->operands[1];
+    void *buffer = m->buffers[in->node->arg.id];
+    DType dtype = in->node->src[1]->dtype;
+    FOR(k, count) {
+        Number value = values[k];
+        if (in->node->arg.combine) combine(in->node->arg.combine, dtype, 1, &value, (Number[]){number_load(dtype, buffer, index[k].i)});
+        if (dtype == FLOAT32 && !isnan(value.f))
+            ((float *)buffer)[index[k].i] = (float)value.f;
+        else
+            number_store(dtype, buffer, index[k].i, value);
+    }
+}
+
+static void along_row(Machine *m, const Node *node, int count, Number *out, const Number *values, const Number *trips) {
+    FOR(k, count) {
+        if (node->op == OP_SO_FAR) {
+            if (!trips[k].i) m->so_far = op_identity(node->arg.combine, node->dtype);
+            combine(node->arg.combine, node->dtype, 1, &m->so_far, &values[k]);
+            out[k] = m->so_far;
+            continue;
+        }
+        Number *pair = m->memory + m->t->pairs + 2 * trips[k].i;
+        if (m->collecting) pair[0] = values[k], pair[1] = trips[k];
+        out[k] = pair[1];
+    }
+}
+
+static void execute(Machine *m, const Instruction *in, int count) {
+    const Node *node = in->node;
+    Number *out = m->memory + in->result;
+    const Number *x[] = {m->memory + in->operands[0], m->memory + in->operands[1], m->memory + in->operands[2]};
+    switch (node->op) {
+    case OP_CONST: out[0] = node->arg.value; break;
+    case OP_PARAM: out[0] = m->params[node->arg.id]; break;
+    case OP_RANGE: break;
+    case OP_LOAD: load(m->buffers[node->arg.id], node->dtype, count, out, x[0], x[1]); break;
+    case OP_OVER: reduce(m, in); break;
+    case OP_SO_FAR:
+    case OP_SORTED: along_row(m, node, count, out, x[0], x[1]); break;
+    default: op_compute(node->op, node->dtype, node->src[node->count - 1]->dtype, count, out, x);
+    }
+    if (in->repeats) FOR(k, m->t->width) out[k] = out[0];
+}
+
+static void run_body(Machine *m, const Loop *loop, int count) { EACH(in, loop->body) execute(m, in, count); }
+
+static void run_stores(Machine *m, const Loop *loop, int count) {
+    if (!m->collecting) EACH(in, loop->stores) store(m, in, count);
+}
+
+static void run_blocks(Machine *m, const Nest *nest, Totals *totals) {
+    const Loop *loops = nest->loops + nest->stepped, *last = &nest->loops[nest->count - 1];
+    int depth = nest->count - nest->stepped;
+    int64_t left = 1, trip[MAX_LOOPS];
+    FOR(i, depth) {
+        left *= max64(m->memory[loops[i].size].i, 0);
+        trip[i] = 0;
+    }
+    for (int count; (count = (int)min64(left, m->t->width)); left -= count) {
+        FOR(k, count) {
+            FOR(i, depth) m->memory[loops[i].counter + k].i = trip[i];
+            for (int i = depth; i-- && ++trip[i] == m->memory[loops[i].size].i;) trip[i] = 0;
+        }
+        run_body(m, last, count);
+        run_stores(m, last, count);
+        if (totals) accumulate(m, totals, count);
+    }
+}
+
+static int by_key_then_position(const void *left, const void *right) {
+    const Number *a = left, *b = right;
+    int i = a[0].u == b[0].u;
+    return (a[i].u > b[i].u) - (a[i].u < b[i].u);
+}
+
+static void sort_row(Machine *m, const Nest *nest) {
+    m->collecting = true;
+    run_blocks(m, nest, NULL);
+    m->collecting = false;
+    size_t count = m->memory[nest->loops[nest->count - 1].size].i;
+    qsort(m->memory + m->t->pairs, count, 2 * sizeof(Number), by_key_then_position);
+}
+
+static void run_nest(Machine *m, const Nest *nest, int level, Totals *totals) {
+    if (level == nest->count) {
+        if (totals) accumulate(m, totals, 1);
+    } else if (level == nest->stepped) {
+        if (m->t->pairs) sort_row(m, nest);
+        run_blocks(m, nest, totals);
+    } else {
+        const Loop *loop = &nest->loops[level];
+        for (int64_t trip = 0; trip < m->memory[loop->size].i; trip++) {
+            m->memory[loop->counter].i = trip;
+            run_body(m, loop, 1);
+            run_nest(m, nest, level + 1, totals);
+            run_stores(m, loop, 1);
+        }
+    }
+}
+
+void interpreter_run(const Interpreter *interpreter, const Translation *translation, void *const *buffers,
+                     const Number *params) {
+    Machine m = {.t = translation, .memory = interpreter->memory, .buffers = buffers, .params = params};
+    FloatMode mode = float_mode_enter();
+    run_body(&m, &translation->top, 1);
+    run_nest(&m, &translation->nest, 0, NULL);
+    run_stores(&m, &translation->top, 1);
+    float_mode_leave(mode);
+}

@@ -1,0 +1,49 @@
+/* The one interface between the core and a back end, which sees kernels and memory but never tensors. */
+#pragma once
+
+#include "graph/node.h"
+
+typedef struct Device Device;
+
+typedef enum { TO_DEVICE, TO_HOST, ON_DEVICE } Direction;
+
+typedef struct Backend {
+    const char *name;
+    size_t size; /* of the back end's own struct, which starts with a Device and starts out zeroed */
+    /* Takes up the context's settings: before anything else, and whenever they change. */
+    void (*configure)(Device *);
+    void (*close)(Device *);
+    void *(*allocate)(Device *, size_t bytes); /* NULL if there is no room */
+    void (*free)(Device *, void *memory);
+    void (*copy)(Device *, void *to, const void *from, size_t bytes, Direction);
+    /* Readies kernels that are about to run once, or be replayed, keeping what it makes as each one's payload.
+     * This is the last point at which running them can fail. */
+    void (*prepare)(Device *, Nodes kernels, bool replayed);
+    void (*launch)(Device *, const Node *kernel, void *const *buffers, const Number *params);
+    void (*synchronize)(Device *); /* NULL where a launch returns only when it is done */
+} Backend;
+
+/* In the order of their codes, up to a NULL. */
+extern const Backend *const backends[];
+
+enum { MOST_SPARES = 256 };
+
+struct Device {
+    Context *ctx;
+    const Backend *backend;
+    bool configured;
+    /* buffer.c's: memory kept for reuse, the oldest first */
+    struct Spare {
+        void *memory;
+        size_t bytes;
+        uint64_t since;
+    } spares[MOST_SPARES];
+    int spare_count;
+    size_t spare_bytes;
+    uint64_t allocations;
+};
+
+/* For back ends whose memory is the host's. */
+void *host_buffer_allocate(Device *device, size_t bytes);
+void host_buffer_free(Device *device, void *memory);
+void host_buffer_copy(Device *device, void *to, const void *from, size_t bytes, Direction direction);

@@ -1,0 +1,131 @@
+/* Runs a plan once. Each stored node becomes its buffer as its kernel runs, and so lets go of its sources: a
+ * buffer lives exactly as long as something can still read it, and is overwritten only when nothing else can.
+ * That affects which memory is used but never what is computed. A failure part way leaves a valid graph. */
+#include "graph/shape.h"
+#include "runtime/runtime.h"
+
+/* What a run keeps alive, slot by slot. */
+typedef struct Run {
+    Object object;
+    int count;
+    struct {
+        Node *node; /* until its kernel runs */
+        Buffer *buffer;
+    } slots[];
+} Run;
+
+static void destroy_run(Context *ctx, Object *object) {
+    Run *run = (Run *)object;
+    FOR(i, run->count) {
+        release(ctx, run->slots[i].node);
+        release(ctx, run->slots[i].buffer);
+    }
+}
+
+static Run *start_run(Context *ctx, Schedule scheduled) {
+    int count = scheduled.plan->slots.count;
+    Run *run = object_new(ctx, sizeof *run + count * sizeof *run->slots, destroy_run);
+    run->count = count;
+    FOR(i, count) {
+        const Slot *slot = &scheduled.plan->slots.at[i];
+        Node *node = slot->position == NONE ? NULL : scheduled.nodes.at[slot->position];
+        if (node && slot->is_input)
+            run->slots[i].buffer = retain(node->payload);
+        else
+            run->slots[i].node = retain(node);
+    }
+    return run;
+}
+
+static void allocate(Device *device, Run *run, const Plan *plan, int slot) {
+    int held = device->ctx->held.count;
+    run->slots[slot].buffer = retain(buffer_new(device, plan->slots.at[slot].bytes));
+    unhold(device->ctx, held);
+}
+
+static void settle(Context *ctx, Run *run, const Plan *plan, int slot) {
+    Node *node = run->slots[slot].node;
+    if (node) node_become_buffer(ctx->graph, node, &run->slots[slot].buffer->object, plan->slots.at[slot].order);
+}
+
+/* Whether an input is free to overwrite shows only once the outputs have let go of their sources, and from then
+ * on nothing may fail. So they are given fresh buffers first, which go back untouched if they are not needed. */
+static void place_outputs(Device *device, Run *run, const Plan *plan, const Step *step) {
+    Context *ctx = device->ctx;
+    FOR(i, step->outputs) allocate(device, run, plan, step->slots.at[i]);
+    FOR(i, step->outputs) settle(ctx, run, plan, step->slots.at[i]);
+    sweep(ctx);
+    FOR(i, step->outputs) {
+        int slot = step->slots.at[i], reuses = plan->slots.at[slot].reuses;
+        if (reuses != NONE && run->slots[reuses].buffer->object.refs == 1) {
+            REPLACE(ctx, run->slots[slot].buffer, run->slots[reuses].buffer);
+            settle(ctx, run, plan, slot);
+        }
+        REPLACE(ctx, run->slots[slot].node, NULL);
+    }
+}
+
+static void drop_if_done(Context *ctx, Run *run, const Plan *plan, int slot, int t) {
+    if (slot == NONE || plan->slots.at[slot].last_step != t || plan->slots.at[slot].is_root) return;
+    REPLACE(ctx, run->slots[slot].buffer, NULL);
+}
+
+static Number **gather_params(Context *ctx, Schedule scheduled) {
+    Number **params = NEW(&ctx->scratch, Number *, scheduled.plan->steps.count);
+    FOR(t, scheduled.plan->steps.count) {
+        Ints positions = scheduled.plan->steps.at[t].params;
+        params[t] = NEW(&ctx->scratch, Number, positions.count);
+        FOR(i, positions.count) params[t][i] = scheduled.nodes.at[positions.at[i]]->arg.value;
+    }
+    return params;
+}
+
+static void realize_on(Context *ctx, Device *device, Nodes roots) {
+    Schedule scheduled = schedule_and_prepare(ctx, &(Request){.roots = roots});
+    const Plan *plan = scheduled.plan;
+    Number **params = gather_params(ctx, scheduled);
+    void **memory = NEW(&ctx->scratch, void *, plan->slots.count);
+    Run *run = start_run(ctx, scheduled);
+    FOR(slot, run->count)
+        if (run->slots[slot].buffer) memory[slot] = run->slots[slot].buffer->memory;
+    FOR(t, plan->steps.count) {
+        const Step *step = &plan->steps.at[t];
+        place_outputs(device, run, plan, step);
+        FOR(i, step->outputs) memory[step->slots.at[i]] = run->slots[step->slots.at[i]].buffer->memory;
+        step_launch(device, plan, step, memory, params[t]);
+        EACH(slot, step->slots) drop_if_done(ctx, run, plan, *slot, t);
+        drop_if_done(ctx, run, plan, plan->slots.at[step->slots.at[0]].base, t);
+        sweep(ctx);
+    }
+    /* What is left is empty, or turned out to equal an input or another root. */
+    FOR(i, roots.count) {
+        int slot = plan->roots.at[i];
+        if (!run->slots[slot].buffer) allocate(device, run, plan, slot);
+        node_become_buffer(ctx->graph, roots.at[i], &run->slots[slot].buffer->object, plan->slots.at[slot].order);
+    }
+}
+
+void realize(Context *ctx, Nodes roots) {
+    FOR(first, roots.count) {
+        if (roots.at[first]->op == OP_BUFFER) continue;
+        int held = ctx->held.count, device = roots.at[first]->device;
+        Nodes together = {0};
+        EACH(root, roots)
+            if ((*root)->op != OP_BUFFER && (*root)->device == device) PUSH(&ctx->scratch, together, *root);
+        realize_on(ctx, device_of(ctx, device), together);
+        unhold(ctx, held);
+    }
+}
+
+static bool is_row_major(const Node *node) {
+    return node->op == OP_BUFFER && node->arg.order == order_identity(ndim(node));
+}
+
+Node *realize_row_major(Context *ctx, Node *node) {
+    if (is_row_major(node)) return node;
+    if (node->op == OP_RESHAPE && is_row_major(node->src[0]))
+        return buffer_node(ctx, node, buffer_of(node->src[0]), order_identity(ndim(node)));
+    Node *copy = stored(ctx->graph, node);
+    realize(ctx, (Nodes){&copy, 1, 1});
+    return copy;
+}

@@ -1,0 +1,29 @@
+/* A plan that is compiled once and run many times, on new inputs. Intermediate buffers share one workspace. */
+#pragma once
+
+#include "runtime/runtime.h"
+
+typedef struct Replay Replay;
+
+/* The request's graph reads OP_INPUT nodes, and parameters whose `id` counts from 1, besides constants. */
+Replay *replay_new(Context *ctx, const Request *request);
+
+/* One run, which lives in the call's scratch. */
+typedef struct Playing {
+    const Replay *replay;
+    Device *device;
+    const Number *params; /* by id, less one */
+    void **memory;
+    Node **roots; /* buffers, each filled when the steps that compute it have run */
+} Playing;
+
+typedef struct ReplayInput {
+    Node *buffer;    /* in row-major order */
+    bool expendable; /* nothing else can read it, so it may be overwritten */
+} ReplayInput;
+
+/* Does all that can fail. `inputs` go by id. */
+Playing replay_start(Context *ctx, const Replay *replay, const ReplayInput *inputs, const Number *params);
+/* Runs as far as the request's checks, which changes no input. */
+void replay_checks(const Playing *playing);
+void replay_rest(const Playing *playing);

@@ -1,0 +1,193 @@
+/* Entry points for gradients: the walk back along the tape, and the grads of leaves. */
+#include "runtime/runtime.h"
+#include "tensor/tensor.h"
+
+#include <stdlib.h>
+
+typedef LIST(Tape *) Tapes;
+
+typedef struct Backward {
+    Context *ctx;
+    Tapes entries; /* the latest first */
+    Map gradients; /* from an entry to a Value, whose node is NULL until something adds to it */
+} Backward;
+
+static int latest_first(const void *left, const void *right) {
+    uint64_t a = (*(Tape *const *)left)->made, b = (*(Tape *const *)right)->made;
+    return (a < b) - (a > b);
+}
+
+static void reach(Backward *b, Tape *tape, uint64_t earliest) {
+    Arena *arena = &b->ctx->scratch;
+    if (!tape || tape->made < earliest || map_get(&b->gradients, tape)) return;
+    map_put(arena, &b->gradients, tape, NEW(arena, Value, 1));
+    PUSH(arena, b->entries, tape);
+}
+
+static Value gradient_of(const Backward *b, const Tape *tape) {
+    const Value *gradient = tape ? map_get(&b->gradients, tape) : NULL;
+    return gradient ? *gradient : (Value){0};
+}
+
+static void add_to(Backward *b, const Tape *tape, Value part) {
+    Value *sum = tape && part.node ? map_get(&b->gradients, tape) : NULL;
+    if (sum) *sum = sum->node ? value_apply(b->ctx, OP_ADD, VOID, (Value[]){*sum, part}) : part;
+}
+
+/* Goes back from `y` as far as the entries made at `earliest`. */
+static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed, uint64_t earliest, bool tracked) {
+    Context *ctx = call->ctx;
+    Node *node = unflushed_operand(call, y).node;
+    Tape *last = tensor_history(ctx, y->tensor);
+    Value first = seed ? operand(call, seed) : untracked(const_like(ctx->graph, node, 1));
+    if (!last) fail(ctx, "the tensor has no history: nothing that it was made from has requires_grad");
+    if (first.node->shape != node->shape || first.node->dtype != node->dtype) fail(ctx, "the gradient does not fit");
+
+    Backward b = {.ctx = ctx};
+    reach(&b, last, earliest);
+    FOR(i, b.entries.count)
+        FOR(j, b.entries.at[i]->count) reach(&b, b.entries.at[i]->inputs[j], earliest);
+    if (b.entries.count) qsort(b.entries.at, b.entries.count, sizeof(Tape *), latest_first);
+    add_to(&b, last, tracked ? first : untracked(first.node));
+    EACH(entry, b.entries) {
+        Tape *tape = *entry;
+        if (!gradient_of(&b, tape).node || tape->made == earliest) continue;
+        Value *parts = NEW(&ctx->scratch, Value, tape->count);
+        tape_derive(ctx, tape, gradient_of(&b, tape), tracked, parts);
+        FOR(i, tape->count) add_to(&b, tape->inputs[i], parts[i]);
+    }
+    return b;
+}
+
+typedef struct {
+    Tensor *leaf;
+    Node *gradient;
+} Share;
+
+typedef LIST(Share) Shares;
+
+static Shares shares_of_leaves(const Backward *b) {
+    Shares shares = {0};
+    EACH(entry, b->entries) {
+        Share share = {(*entry)->leaf, gradient_of(b, *entry).node};
+        if (share.leaf) recording_notice(b->ctx, share.leaf, false);
+        if (share.leaf && share.leaf->is_leaf && share.gradient) PUSH(&b->ctx->scratch, shares, share);
+    }
+    return shares;
+}
+
+/* Computes the gradients together, and `y` with them. Nothing else stays held, so that what is stored on the
+ * way is freed as soon as it has been used. */
+static void compute(Context *ctx, Shares shares, Tensor *y, int held) {
+    Nodes roots = {0};
+    Object **kept = NEW(&ctx->scratch, Object *, 2 * shares.count);
+    EACH(share, shares) PUSH(&ctx->scratch, roots, share->gradient);
+    PUSH(&ctx->scratch, roots, owner_of(y)->value);
+    FOR(i, shares.count) {
+        kept[2 * i] = &shares.at[i].leaf->object;
+        kept[2 * i + 1] = &shares.at[i].gradient->object;
+    }
+    hold_only(ctx, held, 2 * shares.count, kept);
+    realize(ctx, roots);
+    ctx->last_read = ctx->clock;
+}
+
+static bool has_grad(Context *ctx, Tensor *tensor) {
+    recording_notice_grad(ctx, tensor, false);
+    return usable_grad(tensor);
+}
+
+typedef struct {
+    Tensor *leaf, *grad; /* a new grad for the leaf, or */
+    Write write;         /* a write to the one that it has */
+} Update;
+
+static Update prepare_update(Context *ctx, Share share) {
+    Tensor *leaf = share.leaf;
+    if (!has_grad(ctx, leaf)) return (Update){.leaf = leaf, .grad = tensor_new(ctx, untracked(share.gradient))};
+    tensor_flush(ctx, leaf->grad);
+    Value parts[] = {untracked(tensor_node(ctx, leaf->grad)), untracked(share.gradient)};
+    return (Update){.write = write_prepare(ctx, leaf->grad, value_apply(ctx, OP_ADD, VOID, parts), 0)};
+}
+
+static void commit_update(Context *ctx, Update *update) {
+    if (update->grad) REPLACE(ctx, update->leaf->grad, update->grad);
+    if (update->write.owner) write_commit(ctx, update->write);
+    *update = (Update){0};
+}
+
+int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed) {
+    ENTER(ctx);
+    Call call = call_on(ctx);
+    int held = ctx->held.count;
+    Backward b = propagate(&call, y, seed, 0, false);
+    Shares shares = shares_of_leaves(&b);
+    if (!ctx->recording) compute(ctx, shares, y->tensor, held);
+
+    Update *updates = NEW(&ctx->scratch, Update, shares.count);
+    Map by_owner = {0};
+    FOR(i, shares.count) {
+        /* Where grads are views of one tensor, each write has to build on the one before. */
+        Tensor *leaf = shares.at[i].leaf, *owner = has_grad(ctx, leaf) ? owner_of(leaf->grad) : NULL;
+        if (owner && map_get(&by_owner, owner)) commit_update(ctx, map_get(&by_owner, owner));
+        updates[i] = prepare_update(ctx, shares.at[i]);
+        if (owner) map_put(&ctx->scratch, &by_owner, owner, &updates[i]);
+    }
+    FOR(i, shares.count) commit_update(ctx, &updates[i]);
+    return leave(ctx);
+}
+
+int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed, int count,
+            const lg_handle *const *inputs) {
+    ENTER(ctx);
+    Call call = call_on(ctx);
+    Tape **wanted = NEW(&ctx->scratch, Tape *, count);
+    uint64_t earliest = UINT64_MAX;
+    FOR(i, count) {
+        wanted[i] = tensor_history(ctx, tensor_of(ctx, inputs[i]));
+        if (wanted[i] && wanted[i]->made < earliest) earliest = wanted[i]->made;
+    }
+    Backward b = propagate(&call, y, seed, earliest, !ctx->state.no_grad);
+    Tensor **gradients = NEW(&ctx->scratch, Tensor *, count);
+    FOR(i, count)
+        if (gradient_of(&b, wanted[i]).node) gradients[i] = tensor_new(ctx, gradient_of(&b, wanted[i]));
+    FOR(i, count)
+        if (gradients[i]) handle_set(ctx, outs[i], gradients[i]);
+    return leave(ctx);
+}
+
+int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad) {
+    ENTER(ctx);
+    Tensor *tensor = tensor_of(ctx, t);
+    recording_notice(ctx, tensor, false);
+    bool has_history = !tensor->is_leaf && tensor_requires_grad(tensor);
+    if (requires_grad && !is_float(tensor->hole->dtype))
+        fail(ctx, "only floats can have gradients, not %s", dtypes[tensor->hole->dtype].name);
+    if (has_history && !requires_grad) fail(ctx, "the tensor has a history, and is not a leaf: detach it instead");
+    if (!has_history) tensor_set_leaf(ctx, tensor, requires_grad);
+    return leave(ctx);
+}
+
+int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t) {
+    ENTER(ctx);
+    Tensor *tensor = tensor_of(ctx, t);
+    if (has_grad(ctx, tensor)) handle_set(ctx, out, tensor->grad);
+    return leave(ctx);
+}
+
+/* Whether holding `grad` would keep `tensor` alive through itself. */
+static bool leads_to(const Tensor *grad, const Tensor *tensor) {
+    for (; grad; grad = grad->parent)
+        if (grad == tensor || leads_to(grad->grad, tensor)) return true;
+    return false;
+}
+
+int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad) {
+    ENTER(ctx);
+    Tensor *tensor = tensor_of(ctx, t), *given = grad ? tensor_of(ctx, grad) : NULL;
+    if (given && given->hole != tensor->hole) fail(ctx, "a grad must have its tensor's shape, dtype and device");
+    if (leads_to(given, tensor)) fail(ctx, "a tensor cannot be its own grad: clone it first");
+    recording_notice_grad(ctx, tensor, true);
+    REPLACE(ctx, tensor->grad, given);
+    return leave(ctx);
+}

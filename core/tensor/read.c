@@ -1,0 +1,67 @@
+/* Entry points that make work run. */
+#include "rewrite/rewrite.h"
+#include "runtime/runtime.h"
+#include "tensor/tensor.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+int lg_realize(lg_context *ctx, int count, const lg_handle *const *tensors) {
+    ENTER(ctx);
+    Nodes roots = {0};
+    FOR(i, count) PUSH(&ctx->scratch, roots, tensor_node(ctx, owner_of(tensor_of(ctx, tensors[i]))));
+    if (ctx->recording) return leave(ctx);
+    realize(ctx, roots);
+    ctx->last_read = ctx->clock;
+    return leave(ctx);
+}
+
+static void copy_out(const Node *node, void *data) {
+    Buffer *buffer = buffer_of(node);
+    buffer->device->backend->copy(buffer->device, data, buffer->memory, byte_count(node), TO_HOST);
+}
+
+int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes) {
+    ENTER(ctx);
+    Tensor *tensor = tensor_of(ctx, t);
+    if (ctx->recording) fail(ctx, "a value cannot be read inside lg.jit, which records the work without running it");
+    if (bytes != (size_t)byte_count(tensor->hole)) fail(ctx, "the tensor does not have %zu bytes", bytes);
+    /* The whole owner is computed, since one view of it is rarely the last. */
+    Node *whole = tensor_node(ctx, owner_of(tensor));
+    if (whole->count) realize(ctx, (Nodes){&whole, 1, 1});
+    copy_out(realize_row_major(ctx, tensor_node(ctx, tensor)), data);
+    ctx->last_read = ctx->clock;
+    return leave(ctx);
+}
+
+/* One number: minus infinity if all is `ok`, and else one of the `values` where it is not. */
+static Node *worst_value(Graph *g, Node *ok, Node *values) {
+    values = cast(g, FLOAT64, values);
+    Node *bad = FORMULA(g, "where(p, -inf, max(x, l))", .p = ok, .x = values, .l = const_like(g, values, -DBL_MAX));
+    return node_make(g, recipe_reduce(g, OP_MAX, bad, shape_reduced(g, bad->shape, ~0U)));
+}
+
+void require_ok(Context *ctx, const Node *worst, const char *message) {
+    double value;
+    copy_out(worst, &value);
+    if (value == -INFINITY) return;
+    const char *place = strstr(message, "%s");
+    if (!place) fail(ctx, "%s", message);
+    fail(ctx, "%.*s%.15g%s", (int)(place - message), message, value == -DBL_MAX ? -INFINITY : isnan(value) ? NAN : value, place + 2);
+}
+
+int lg_require(lg_context *ctx, const lg_handle *ok, const lg_handle *values, const char *message) {
+    ENTER(ctx);
+    Call call = call_on(ctx);
+    Node *mask = operand(&call, ok).node, *worst = worst_value(ctx->graph, mask, operand(&call, values).node);
+    if (ctx->recording) {
+        recording_require(ctx, worst, message);
+        return leave(ctx);
+    }
+    /* The values are kept, so that what is used afterwards is what was checked, and is computed once. */
+    Node *whole = tensor_node(ctx, owner_of(values->tensor)), *roots[] = {worst, whole};
+    realize(ctx, (Nodes){roots, whole->count ? 2 : 1, 2});
+    require_ok(ctx, worst, message);
+    return leave(ctx);
+}

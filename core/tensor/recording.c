@@ -1,0 +1,221 @@
+/* Making a recording. */
+#include "tensor/recording.h"
+
+static void destroy_recording(Context *ctx, Object *object) {
+    Recording *r = (Recording *)object;
+    EACH(b, r->bindings) {
+        release(ctx, b->captured);
+        release(ctx, b->hole);
+        release(ctx, b->input);
+    }
+    release(ctx, r->replay);
+    arena_free(&r->arena);
+}
+
+int lg_record_begin(lg_context *ctx) {
+    ENTER(ctx);
+    if (ctx->recording) fail(ctx, "another lg.jit function is being recorded");
+    Recording *r = object_new(ctx, sizeof *r, destroy_recording);
+    r->arena.ctx = ctx;
+    r->began = ++ctx->clock;
+    r->no_grad = ctx->state.no_grad;
+    ctx->recording = retain(r);
+    return leave(ctx);
+}
+
+bool recording_owns(const Context *ctx, const Tensor *tensor) {
+    if (!ctx->recording) return false;
+    return tensor->binding ? ctx->recording->bindings.at[tensor->binding - 1].input != NULL
+                           : tensor->made > ctx->recording->began;
+}
+
+static Binding *binding_of(const Context *ctx, const Tensor *tensor) {
+    return ctx->recording && tensor->binding ? &ctx->recording->bindings.at[tensor->binding - 1] : NULL;
+}
+
+static Binding *add_binding(Recording *r, Tensor *actual, int argument, int grad_of, int same_as) {
+    PUSH(&r->arena, r->bindings, (Binding){.argument = argument, .grad_of = grad_of, .same_as = same_as, .written = NONE});
+    Binding *b = &LAST(r->bindings);
+    b->actual = retain(actual);
+    b->hole = retain(actual->hole);
+    b->requires_grad = tensor_requires_grad(actual);
+    b->ends_as_leaf = b->is_leaf = actual->is_leaf;
+    return b;
+}
+
+static void bind_inside(Recording *r, Binding *b, Tensor *inside) {
+    b->inside = retain(inside);
+    b->before = *inside;
+    retain(inside->value);
+    retain(inside->tape);
+    retain(inside->grad);
+    inside->binding = (int)(b - r->bindings.at) + 1;
+}
+
+static Tape *severed(Context *ctx) { return tape_new(ctx, TAPE_SEVERED, NULL, NULL, 0, NULL); }
+
+static Node *input_for(Context *ctx, const Tensor *tensor, int binding) {
+    return leaf_like(ctx->graph, OP_INPUT, tensor->hole, (Arg){.id = binding});
+}
+
+void recording_notice(Context *ctx, Tensor *tensor, bool needs_value) {
+    Recording *r = ctx->recording;
+    if (!r || (!tensor->binding && tensor->made > r->began)) return;
+    if (!tensor->binding) {
+        bool has_history = !tensor->parent && !tensor->is_leaf && tensor_requires_grad(tensor);
+        Tape *history = has_history ? severed(ctx) : tensor->tape;
+        Binding *b = add_binding(r, tensor, NONE, NONE, NONE);
+        b->captured = retain(tensor);
+        bind_inside(r, b, tensor);
+        REPLACE(ctx, tensor->tape, history);
+    }
+    Binding *b = binding_of(ctx, tensor);
+    if (!needs_value || b->input || tensor->freed || tensor->value->traced) return;
+    b->input = retain(input_for(ctx, tensor, tensor->binding - 1));
+    REPLACE(ctx, tensor->value, b->input);
+}
+
+/* What the function sees of an argument or a grad, which may be another tensor at each replay. */
+static Tensor *stand_in(Context *ctx, Tensor *actual, int argument, int grad_of) {
+    Recording *r = ctx->recording;
+    if (owner_of(actual)->pinned) recording_notice(ctx, actual, false);
+    FOR(i, r->bindings.count) {
+        const Binding *other = &r->bindings.at[i];
+        if (other->actual != actual || !other->inside || (other->captured && !owner_of(actual)->pinned)) continue;
+        add_binding(r, actual, argument, grad_of, i);
+        return r->bindings.at[i].inside;
+    }
+    bool has_history = !actual->is_leaf && tensor_requires_grad(actual);
+    Tensor *inside = tensor_new(ctx, (Value){input_for(ctx, actual, r->bindings.count), has_history ? severed(ctx) : NULL});
+    inside->is_leaf = actual->is_leaf;
+    inside->was_leaf = actual->was_leaf;
+    Binding *b = add_binding(r, actual, argument, grad_of, NONE);
+    b->input = retain(inside->value);
+    bind_inside(r, b, inside);
+    return inside;
+}
+
+int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *argument) {
+    ENTER(ctx);
+    if (!ctx->recording) fail(ctx, "nothing is being recorded");
+    handle_set(ctx, out, stand_in(ctx, tensor_of(ctx, argument), ctx->recording->arguments, NONE));
+    ctx->recording->arguments++;
+    return leave(ctx);
+}
+
+void recording_notice_grad(Context *ctx, Tensor *tensor, bool replacing) {
+    recording_notice(ctx, tensor, false);
+    Binding *b = binding_of(ctx, tensor);
+    if (!b || b->grad != GRAD_UNSEEN) return;
+    Tensor *actual = replacing ? NULL : usable_grad(b->actual);
+    Tensor *inside = actual ? stand_in(ctx, actual, NONE, tensor->binding - 1) : NULL;
+    b = binding_of(ctx, tensor); /* the list may have moved */
+    b->grad = replacing ? GRAD_REPLACED_UNSEEN : actual ? GRAD_PRESENT : GRAD_ABSENT;
+    b->grad_seen = inside;
+    REPLACE(ctx, tensor->grad, inside);
+}
+
+void recording_require(Context *ctx, Node *worst, const char *message) {
+    Recording *r = ctx->recording;
+    PUSH(&r->arena, r->checks, (Check){worst, arena_format(&r->arena, "%s", message)});
+    retain(worst);
+}
+
+uint64_t recording_draw(Context *ctx, uint64_t count) { return (ctx->recording->draws += count) - count; }
+
+/* Ending */
+
+static void restore(Context *ctx, Binding *b) {
+    Tensor *tensor = b->inside;
+    release(ctx, b->actual);
+    if (!tensor) return;
+    if (tensor->tape && tensor->tape != b->before.tape && tensor->tape->leaf == tensor) tensor->tape->leaf = NULL;
+    if (b->before.tape && b->before.tape->kind == TAPE_LEAF) b->before.tape->leaf = tensor;
+    void *replaced[] = {tensor->value, tensor->tape, tensor->grad, tensor};
+    b->before.object = tensor->object;
+    *tensor = b->before;
+    tensor->pinned = false;
+    FOR(i, COUNT(replaced)) release(ctx, replaced[i]);
+}
+
+void lg_record_cancel(lg_context *ctx) {
+    Recording *r = ctx->recording;
+    if (!r) return;
+    EACH(b, r->bindings) restore(ctx, b);
+    EACH(check, r->checks) release(ctx, check->worst);
+    ctx->recording = NULL;
+    release(ctx, r);
+    sweep(ctx);
+}
+
+static int add_root(Context *ctx, Request *request, Node *node) {
+    if (request->roots.count && node->device != request->roots.at[0]->device)
+        fail(ctx, "a function under lg.jit has to keep to one device");
+    PUSH(&ctx->scratch, request->roots, node);
+    return request->roots.count - 1;
+}
+
+static void note_grad_outcome(Context *ctx, Request *request, int i) {
+    Recording *r = ctx->recording;
+    Binding b = r->bindings.at[i];
+    if (!b.inside || b.grad == GRAD_UNSEEN) return;
+    Tensor *grad = b.inside->grad;
+    if (grad) recording_notice(ctx, grad, false);
+    if (b.grad != GRAD_REPLACED_UNSEEN && grad == b.grad_seen) return;
+    int source = !grad ? NONE : grad->binding ? grad->binding - 1 : add_root(ctx, request, tensor_node(ctx, grad));
+    r->bindings.at[i].grad_outcome = !grad ? GRAD_CLEARED : grad->binding ? GRAD_BOUND : GRAD_COMPUTED;
+    r->bindings.at[i].new_grad = source;
+}
+
+static void note_write(Context *ctx, Request *request, Binding *b) {
+    if (b->inside) b->ends_as_leaf = b->inside->is_leaf;
+    if (!b->input || b->inside->value == b->input) return;
+    b->written = add_root(ctx, request, b->inside->value);
+    b->written_history = !b->inside->is_leaf && tensor_requires_grad(b->inside);
+    request->writes++;
+    PUSH(&ctx->scratch, request->overwritten, b->input);
+}
+
+static Request request_for(Context *ctx, int count, const lg_handle *const *results) {
+    Recording *r = ctx->recording;
+    Request request = {.replayed = true, .checks = r->checks.count};
+    EACH(check, r->checks) add_root(ctx, &request, check->worst);
+    FOR(i, count) {
+        Tensor *tensor = tensor_of(ctx, results[i]);
+        add_root(ctx, &request, tensor_node(ctx, tensor));
+        PUSH(&r->arena, r->result_histories, tensor_requires_grad(tensor));
+    }
+    FOR(i, r->bindings.count) note_grad_outcome(ctx, &request, i);
+    EACH(b, r->bindings) note_write(ctx, &request, b);
+    return request;
+}
+
+static int finish(Context *ctx, lg_replayer *out, int count, const lg_handle *const *results) {
+    ENTER(ctx);
+    if (!ctx->recording) fail(ctx, "nothing is being recorded");
+    Recording *r = hold(ctx, ctx->recording);
+    Request request = request_for(ctx, count, results);
+    Tensor **tensors = NEW(&ctx->scratch, Tensor *, r->bindings.count);
+    FOR(i, r->bindings.count) tensors[i] = hold(ctx, r->bindings.at[i].actual);
+    EACH(root, request.roots) hold(ctx, *root);
+    lg_record_cancel(ctx);
+    if (bindings_collide(ctx, r, tensors, true)) fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");
+    if (request.roots.count) r->replay = retain(replay_new(ctx, &request));
+    *out = (lg_replayer){retain(r), ctx};
+    context_retain(ctx);
+    return leave(ctx);
+}
+
+int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results) {
+    int status = finish(ctx, out, count, results);
+    lg_record_cancel(ctx);
+    return status;
+}
+
+void lg_drop_replayer(lg_replayer *replayer) {
+    lg_replayer dropped = *replayer;
+    if (!dropped.recording) return;
+    *replayer = (lg_replayer){0};
+    release(dropped.context, dropped.recording);
+    context_release(dropped.context);
+}

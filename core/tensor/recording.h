@@ -1,0 +1,59 @@
+/* A recording: the tensor work of one call of a function, and how it connects to the tensors around it.
+ *
+ * While it is made, each tensor from outside has an OP_INPUT node in place of its value, and nothing runs. At the
+ * end, whatever those tensors have become is compiled as one plan, and they are put back as they were. A replay
+ * finds the tensors again, feeds their buffers to the plan, and gives them their new values. */
+#pragma once
+
+#include "runtime/replay.h"
+#include "tensor/tensor.h"
+
+typedef enum { GRAD_UNSEEN, GRAD_ABSENT, GRAD_PRESENT, GRAD_REPLACED_UNSEEN } GradState;
+typedef enum { GRAD_KEPT, GRAD_CLEARED, GRAD_COMPUTED, GRAD_BOUND } GradOutcome;
+
+/* A tensor from outside. A replay finds it by identity, as an argument, or as the grad of an earlier binding. */
+typedef struct Binding {
+    Tensor *captured;
+    int argument, grad_of;
+    int same_as; /* a binding that it has to be the very tensor of, in which case nothing below applies */
+
+    /* What has to hold for a replay to fit */
+    Node *hole;
+    bool requires_grad, is_leaf;
+    GradState grad;
+
+    Node *input; /* NULL if its value was not used */
+
+    /* What a replay does to it */
+    int written; /* a root, or NONE */
+    bool written_history, ends_as_leaf;
+    GradOutcome grad_outcome;
+    int new_grad; /* a root if it is computed, and a binding if it is bound */
+
+    /* Only while the recording is made */
+    Tensor *actual; /* the tensor from outside */
+    Tensor *inside; /* the one that the function sees: the same if captured, and else a stand-in */
+    Tensor before;  /* what `inside` was */
+    Tensor *grad_seen;
+} Binding;
+
+typedef struct Check {
+    Node *worst; /* only while the recording is made */
+    const char *message;
+} Check;
+
+typedef struct Recording {
+    Object object;
+    Arena arena;
+    uint64_t began, draws;
+    bool no_grad;
+    int arguments;
+    LIST(Binding) bindings;
+    LIST(Check) checks;          /* the first roots */
+    LIST(bool) result_histories; /* for each result, which are the next roots: whether it had a history */
+    Replay *replay;              /* NULL if there are no roots */
+} Recording;
+
+/* Whether two bindings that the recording treated as apart share a tensor in a way that matters. With `pin`,
+ * marks the tensors that do. */
+bool bindings_collide(Context *ctx, const Recording *recording, Tensor *const *tensors, bool pin);

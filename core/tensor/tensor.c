@@ -1,0 +1,210 @@
+#include "tensor/tensor.h"
+
+#include "graph/walk.h"
+#include "runtime/runtime.h"
+
+/* In ticks of the context's clock, of which an op takes a few. This bounds the size of a lazy graph. */
+enum { LONGEST_UNREAD = 8192 };
+
+static void destroy_tensor(Context *ctx, Object *object) {
+    Tensor *tensor = (Tensor *)object;
+    if (tensor->tape && tensor->tape->leaf == tensor) tensor->tape->leaf = NULL;
+    void *owned[] = {tensor->hole, tensor->value, tensor->parent, tensor->movement, tensor->tape, tensor->grad};
+    FOR(i, COUNT(owned)) release(ctx, owned[i]);
+}
+
+static Tensor *tensor_like(Context *ctx, const Node *like) {
+    Tensor *tensor = object_new(ctx, sizeof *tensor, destroy_tensor);
+    tensor->hole = retain(leaf_like(ctx->graph, OP_HOLE, like, (Arg){0}));
+    tensor->unread_since = tensor->made = ++ctx->clock;
+    return tensor;
+}
+
+Tensor *tensor_new(Context *ctx, Value value) {
+    Tensor *tensor = tensor_like(ctx, value.node);
+    tensor->value = retain(value.node);
+    tensor->tape = retain(value.tape);
+    return tensor;
+}
+
+Tensor *tensor_view(Context *ctx, Tensor *parent, const Node *movement) {
+    if (movement) node_verify(ctx->graph, movement);
+    Tensor *view = tensor_like(ctx, movement ? movement : parent->hole);
+    view->parent = retain(parent);
+    view->movement = movement ? retain(recipe_keep(ctx->graph, movement)) : NULL;
+    view->detached = !movement || ctx->state.no_grad;
+    return view;
+}
+
+Tensor *owner_of(Tensor *tensor) {
+    while (tensor->parent) tensor = tensor->parent;
+    return tensor;
+}
+
+Tensor *tensor_of(Context *ctx, const lg_handle *handle) {
+    if (!handle || !handle->tensor || handle->context != ctx) fail(ctx, "not a tensor of this Lua state");
+    if (handle->tensor->freed || owner_of(handle->tensor)->freed) fail(ctx, "the tensor has been freed");
+    return handle->tensor;
+}
+
+Tensor *usable_grad(const Tensor *tensor) {
+    return tensor->grad && !tensor->grad->freed && !owner_of(tensor->grad)->freed ? tensor->grad : NULL;
+}
+
+/* The tensor from which a view inherits its history. */
+static bool starts_history(const Tensor *tensor) { return !tensor->parent || tensor->is_leaf || tensor->detached; }
+
+bool tensor_requires_grad(const Tensor *tensor) {
+    while (!starts_history(tensor)) tensor = tensor->parent;
+    return tensor->is_leaf || (!tensor->parent && tensor->tape && tensor->tape->kind != TAPE_LEAF);
+}
+
+/* A leaf keeps its entry while it is frozen, so that histories from before still reach it afterwards. */
+void tensor_set_leaf(Context *ctx, Tensor *tensor, bool is_leaf) {
+    if (tensor->tape && tensor->tape->kind != TAPE_LEAF && is_leaf) REPLACE(ctx, tensor->tape, NULL);
+    tensor->is_leaf = is_leaf;
+    tensor->was_leaf |= is_leaf;
+}
+
+static void set_tape(Context *ctx, Tensor *tensor, Tape *tape) {
+    if (tensor->tape && tensor->tape != tape && tensor->tape->leaf == tensor) tensor->tape->leaf = NULL;
+    REPLACE(ctx, tensor->tape, tape);
+}
+
+typedef LIST(Tensor *) Tensors;
+
+/* The tensor and its parents, the owner last. */
+static Tensors lineage(Context *ctx, Tensor *tensor, bool needs_value) {
+    Tensors line = {0};
+    for (; tensor; tensor = tensor->parent) {
+        recording_notice(ctx, tensor, needs_value && !tensor->parent);
+        PUSH(&ctx->scratch, line, tensor);
+    }
+    return line;
+}
+
+static Node *seen_through(Graph *g, Tensors line, Node *node) {
+    for (int i = line.count; i--;) {
+        Node *movement = line.at[i]->movement, *src[3] = {node};
+        if (!movement) continue;
+        for (int j = 1; j < movement->count; j++) src[j] = movement->src[j];
+        node = node_with_sources(g, movement, src);
+    }
+    return node;
+}
+
+static Node *owners_value(Context *ctx, const Tensor *owner) {
+    if (owner->freed) fail(ctx, "the tensor has been freed");
+    if (owner->value->traced && !recording_owns(ctx, owner))
+        fail(ctx, "the tensor was made inside lg.jit and has no value outside: return it, or assign it to a "
+                  "tensor that was made beforehand");
+    return owner->value;
+}
+
+Node *tensor_node(Context *ctx, Tensor *tensor) {
+    Tensors line = lineage(ctx, tensor, true);
+    return seen_through(ctx->graph, line, owners_value(ctx, LAST(line)));
+}
+
+Tape *tensor_history(Context *ctx, Tensor *tensor) {
+    if (!tensor_requires_grad(tensor)) return NULL;
+    Tensors line = lineage(ctx, tensor, false);
+    int i = 0;
+    while (!starts_history(line.at[i])) i++;
+    if (!line.at[i]->tape) {
+        set_tape(ctx, line.at[i], tape_new(ctx, TAPE_LEAF, NULL, NULL, 0, NULL));
+        line.at[i]->tape->leaf = line.at[i];
+    }
+    while (i--) {
+        Tensor *view = line.at[i];
+        Tape *before = view->parent->tape;
+        if (view->tape && view->tape->count && view->tape->inputs[0] == before) continue;
+        set_tape(ctx, view, tape_new(ctx, TAPE_OP, view->movement, NULL, 1, &before));
+    }
+    return hold(ctx, tensor->tape);
+}
+
+/* Work that a read has passed over would be done again for every later read that needs it. */
+void tensor_flush(Context *ctx, Tensor *tensor) {
+    Tensor *owner = owner_of(tensor);
+    if (ctx->recording || !owners_value(ctx, owner)->count) return;
+    if (owner->unread_since <= ctx->last_read || ctx->clock - owner->unread_since > LONGEST_UNREAD)
+        realize(ctx, (Nodes){&owner->value, 1, 1});
+}
+
+static bool overlaps_itself(const Node *movement) {
+    if (movement->op == OP_EXPAND) return numel(movement) > numel(movement->src[0]);
+    if (movement->op != OP_WINDOW) return false;
+    int count = movement->src[1]->count, first_tap = ndim(movement) - count;
+    FOR(i, count) {
+        int64_t span = (size_of(movement, first_tap + i)->max - 1) * movement->src[2]->src[i]->max;
+        if (size_of(movement, first_tap - count + i)->max > 1 && span >= movement->src[1]->src[i]->max) return true;
+    }
+    return false;
+}
+
+/* A write can be in place only if its kernel does not read the base, so any value that might is stored first. */
+static Value staged(Graph *g, Value value, const Node *base) {
+    Node *source = under_movements(value.node);
+    if (source->count || source == base) value.node = stored(g, value.node);
+    return value;
+}
+
+Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_since) {
+    Tensors line = lineage(ctx, target, true);
+    Tensor *owner = LAST(line);
+    bool recorded = !ctx->state.no_grad;
+    EACH(tensor, line) {
+        recorded &= !(*tensor)->is_leaf && !(*tensor)->detached;
+        if ((*tensor)->movement && overlaps_itself((*tensor)->movement))
+            fail(ctx, "cannot write to a view that repeats elements, such as an expanded one: clone it first");
+    }
+    if (value.node->dtype != target->hole->dtype || value.node->device != target->hole->device)
+        fail(ctx, "the value written has another dtype or device");
+    Value old = {owners_value(ctx, owner), recorded ? tensor_history(ctx, owner) : NULL};
+    if (!recorded) value.tape = NULL;
+
+    Node *view = seen_through(ctx->graph, line, owner->hole);
+    if (view == owner->hole) {
+        /* The cast gives the owner an entry of its own. */
+        value = value_broadcast(ctx, value, view->shape);
+        value = value_apply(ctx, OP_CAST, view->dtype, &value);
+    } else {
+        value = value_broadcast(ctx, staged(ctx->graph, value, old.node), view->shape);
+        value = value_write(ctx, old, value, view, OP_NONE);
+        unread_since = 0; /* it runs before the next use, in place, as one small plan that is seen again */
+    }
+    if (!recorded || (!value.tape && owner->tape && owner->tape->kind == TAPE_LEAF)) value.tape = owner->tape;
+    return (Write){owner, value, unread_since};
+}
+
+void write_commit(Context *ctx, Write write) {
+    REPLACE(ctx, write.owner->value, write.value.node);
+    set_tape(ctx, write.owner, write.value.tape);
+    write.owner->unread_since = write.unread_since < ctx->clock ? write.unread_since : ++ctx->clock;
+}
+
+Value unflushed_operand(Call *call, const lg_handle *handle) {
+    Context *ctx = call->ctx;
+    Tensor *tensor = tensor_of(ctx, handle), *owner = owner_of(tensor);
+    Node *node = tensor_node(ctx, tensor);
+    if (owner->value->count && owner->unread_since < call->unread_since) call->unread_since = owner->unread_since;
+    return (Value){node, ctx->state.no_grad ? NULL : tensor_history(ctx, tensor)};
+}
+
+Value operand(Call *call, const lg_handle *handle) {
+    tensor_flush(call->ctx, tensor_of(call->ctx, handle));
+    return unflushed_operand(call, handle);
+}
+
+void handle_set(Context *ctx, lg_handle *out, Tensor *tensor) {
+    *out = (lg_handle){retain(tensor), ctx};
+    context_retain(ctx);
+}
+
+int result(Call *call, lg_handle *out, Value value) {
+    Tensor *tensor = tensor_new(call->ctx, value);
+    if (call->unread_since < tensor->unread_since) tensor->unread_since = call->unread_since;
+    handle_set(call->ctx, out, tensor);
+    return leave(call->ctx);
+}

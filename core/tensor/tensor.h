@@ -1,0 +1,108 @@
+/* What a handle points to. A tensor either owns a value, or is a view of its parent.
+ *
+ * Nodes never change their value, so a write only points the owner at a new node, and expressions that were
+ * written earlier keep the old one. A view has no value of its own: it is worked out from the owner's on each use. */
+#pragma once
+
+#include "tensor/api.h"
+#include "tensor/tape.h"
+
+typedef struct lg_tensor Tensor;
+
+struct lg_tensor {
+    Object object;
+    Node *hole; /* has its dtype, shape and device */
+    uint64_t made;
+    bool freed;
+
+    /* An owner */
+    Node *value;
+    uint64_t unread_since; /* when the oldest work that `value` still waits for was asked for */
+
+    /* A view */
+    Tensor *parent;
+    Node *movement; /* a recipe on the parent's hole, or NULL for the whole of it */
+    bool detached;
+
+    Tape *tape; /* a leaf's own entry; an owner's history; the last history that was worked out for a view */
+    bool is_leaf, was_leaf;
+    Tensor *grad;
+
+    /* recording.c's */
+    int binding; /* in the recording being made, plus one */
+    bool pinned; /* the next recording binds it by identity even where it is an argument or a grad */
+    uint64_t mark;
+};
+
+/* tensor.c */
+
+/* Fails if it has been freed. */
+Tensor *tensor_of(Context *ctx, const lg_handle *handle);
+Tensor *tensor_new(Context *ctx, Value value);
+Tensor *tensor_view(Context *ctx, Tensor *parent, const Node *movement);
+Tensor *owner_of(Tensor *tensor);
+/* NULL if it has none, or that has been freed. */
+Tensor *usable_grad(const Tensor *tensor);
+bool tensor_requires_grad(const Tensor *tensor);
+void tensor_set_leaf(Context *ctx, Tensor *tensor, bool is_leaf);
+
+/* The present value, without a history. It starts no work. */
+Node *tensor_node(Context *ctx, Tensor *tensor);
+Tape *tensor_history(Context *ctx, Tensor *tensor);
+/* Runs the work that the tensor's owner waits for, if that has waited too long. */
+void tensor_flush(Context *ctx, Tensor *tensor);
+
+/* A write that is ready, and whose commit cannot fail. */
+typedef struct Write {
+    Tensor *owner;
+    Value value;
+    uint64_t unread_since;
+} Write;
+
+Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_since);
+void write_commit(Context *ctx, Write write);
+
+/* The operands of one call from Lua, which hand on to its result how long they have waited. */
+typedef struct Call {
+    Context *ctx;
+    uint64_t unread_since;
+} Call;
+
+static inline Call call_on(Context *ctx) { return (Call){ctx, UINT64_MAX}; }
+/* A tensor's value, with its history unless `no_grad` is set. */
+Value operand(Call *call, const lg_handle *handle);
+/* Likewise, for one that may be far too large to store, such as the products that a contraction sums. */
+Value unflushed_operand(Call *call, const lg_handle *handle);
+/* Fills `out` with a new tensor, and ends the call. */
+int result(Call *call, lg_handle *out, Value value);
+void handle_set(Context *ctx, lg_handle *out, Tensor *tensor);
+
+/* context.c */
+
+/* NULL when memory has run out. A NULL allocator is the C library's. */
+Context *context_open(Allocator *allocator, void *user);
+void context_retain(Context *ctx);
+void context_release(Context *ctx);
+DType checked_dtype(Context *ctx, int code);
+int checked_device(Context *ctx, int code);
+Node *checked_shape(Context *ctx, int ndim, const int64_t *sizes);
+int checked_dim(Context *ctx, const Node *tensor, int dim);
+
+/* read.c */
+
+/* Fails with the message unless the buffer `worst`, from a check that lg_require built, says that all was well. */
+void require_ok(Context *ctx, const Node *worst, const char *message);
+
+/* recording.c. The first three may also be called outside a recording. */
+
+/* Comes before any look at a tensor, which may be from outside the recording. */
+void recording_notice(Context *ctx, Tensor *tensor, bool needs_value);
+/* Comes before any look at its grad, or with `replacing` before the grad is set. */
+void recording_notice_grad(Context *ctx, Tensor *tensor, bool replacing);
+/* Whether a tensor is bound to the recording being made, or was made in it. */
+bool recording_owns(const Context *ctx, const Tensor *tensor);
+void recording_require(Context *ctx, Node *worst, const char *message);
+/* The recording's parameters, by id. */
+enum { SEED_PARAM = 1, DRAWS_PARAM };
+/* Returns how many random numbers the recording had drawn before these. */
+uint64_t recording_draw(Context *ctx, uint64_t count);

@@ -1,0 +1,154 @@
+#include "graph/walk.h"
+#include "runtime/runtime.h"
+#include "tensor/tape.h"
+
+/* Past so many parts, a concatenation's offsets are parameters, so that parts of one size share a kernel. */
+enum { FEW_PARTS = 4 };
+
+static void destroy_tape(Context *ctx, Object *object) {
+    Tape *tape = (Tape *)object;
+    release(ctx, tape->recipe);
+    release(ctx, tape->result);
+    FOR(i, tape->count) release(ctx, tape->inputs[i]);
+}
+
+Tape *tape_new(Context *ctx, TapeKind kind, const Node *recipe, Node *result, int count, Tape *const *inputs) {
+    Tape *tape = object_new(ctx, sizeof *tape + count * sizeof(Tape *), destroy_tape);
+    tape->kind = kind;
+    tape->made = ++ctx->clock;
+    tape->recipe = recipe ? retain(recipe_keep(ctx->graph, recipe)) : NULL;
+    tape->result = retain(result);
+    tape->count = count;
+    FOR(i, count) tape->inputs[i] = retain(inputs[i]);
+    return tape;
+}
+
+Value taped(Context *ctx, TapeKind kind, const Node *recipe, Node *result, int count, Tape *const *inputs) {
+    FOR(i, is_float(result->dtype) ? count : 0)
+        if (inputs[i]) return (Value){result, tape_new(ctx, kind, recipe, result, count, inputs)};
+    return untracked(result);
+}
+
+Value value_make(Context *ctx, const Node *recipe, Value x) {
+    return taped(ctx, TAPE_OP, recipe, node_make(ctx->graph, recipe), 1, &x.tape);
+}
+
+static Value elementwise(Context *ctx, Op op, DType to, const Value *operands) {
+    Node *src[3] = {0};
+    Tape *inputs[3] = {0};
+    int count = ops[op].sources;
+    FOR(i, count) {
+        src[i] = operands[i].node;
+        inputs[i] = op == OP_BITCAST ? NULL : operands[i].tape;
+    }
+    Node *result = to == VOID ? apply(ctx->graph, op, src[0], src[1], src[2]) : convert(ctx->graph, op, to, src[0]);
+    return taped(ctx, TAPE_OP, &(Node){.op = op, .src = src, .count = count}, result, count, inputs);
+}
+
+Value value_cast(Context *ctx, Value x, DType to) { return x.node->dtype == to ? x : elementwise(ctx, OP_CAST, to, &x); }
+
+/* Halves are computed in float32 and rounded after every op, so that fusing ops changes nothing. */
+static Value widened(Context *ctx, Value x) { return is_kind(x.node->dtype, KIND_HALF) ? value_cast(ctx, x, FLOAT32) : x; }
+
+Value value_apply(Context *ctx, Op op, DType to, const Value *operands) {
+    DType dtype = operands[0].node->dtype;
+    if (op_is(op, CONVERTS) || !is_kind(dtype, KIND_HALF)) return elementwise(ctx, op, to, operands);
+    Value wide[3] = {0};
+    FOR(i, ops[op].sources) wide[i] = widened(ctx, operands[i]);
+    return value_cast(ctx, elementwise(ctx, op, VOID, wide), op_is(op, COMPARES) ? BOOL : dtype);
+}
+
+Value value_broadcast(Context *ctx, Value x, Node *shape) {
+    Graph *g = ctx->graph;
+    int added = shape->count - ndim(x.node);
+    if (added > 0) {
+        Node *sizes[MAX_DIMS];
+        FOR(i, shape->count) sizes[i] = i < added ? integer(g, 1) : size_of(x.node, i - added);
+        x = value_make(ctx, recipe_on(g, OP_RESHAPE, tuple(g, shape->count, sizes), x.node, NULL, NULL), x);
+    }
+    return x.node->shape == shape ? x : value_make(ctx, recipe_on(g, OP_EXPAND, shape, x.node, NULL, NULL), x);
+}
+
+/* The recipe with `x` as its first source, and x's dtype. */
+static Node *recipe_for(Graph *g, const Node *recipe, Node *x) {
+    Node *again = recipe_on(g, recipe->op, recipe->shape, x, NULL, NULL);
+    for (int i = 1; i < recipe->count; i++) again->src[i] = recipe->src[i];
+    again->arg = recipe->arg;
+    return again;
+}
+
+Value value_combine(Context *ctx, const Node *recipe, Value x) {
+    Value wide = widened(ctx, x);
+    return value_cast(ctx, value_make(ctx, recipe_for(ctx->graph, recipe, wide.node), wide), x.node->dtype);
+}
+
+Value value_reduce(Context *ctx, Op combine, Value x, Node *shape) {
+    return value_combine(ctx, recipe_reduce(ctx->graph, combine, x.node, shape), x);
+}
+
+Value value_view(Context *ctx, Value x, Node *view) {
+    if (!numel(view)) return untracked(leaf_like(ctx->graph, OP_CONST, recipe_for(ctx->graph, view, x.node), (Arg){0}));
+    Nodes steps = view_steps(&ctx->scratch, view);
+    EACH(step, steps) x = value_make(ctx, recipe_for(ctx->graph, *step, x.node), x);
+    return x;
+}
+
+Value value_write(Context *ctx, Value base, Value value, Node *view, Op combine) {
+    DType dtype = base.node->dtype;
+    if (combine) base = widened(ctx, base), value = widened(ctx, value);
+    Node *recipe = recipe_on(ctx->graph, OP_WRITE, base.node->shape, base.node, value.node, view);
+    recipe->arg.combine = combine;
+    Value result = taped(ctx, TAPE_OP, recipe, node_make(ctx->graph, recipe), 2, (Tape *[]){base.tape, value.tape});
+    return value_cast(ctx, result, dtype);
+}
+
+Node *index_param(Graph *g, int64_t value, int64_t most) {
+    return most ? MAKE(g, .op = OP_PARAM, .dtype = INDEX, .arg = {.value.i = value, .max = most}) : integer(g, 0);
+}
+
+Node *part_offsets(Context *ctx, const Node *whole, const Node *part, int dim, int64_t start, int parts) {
+    Graph *g = ctx->graph;
+    Node *offsets[MAX_DIMS];
+    FOR(i, ndim(whole)) offsets[i] = integer(g, 0);
+    offsets[dim] = parts > FEW_PARTS ? index_param(g, start, size_of(whole, dim)->max - size_of(part, dim)->max)
+                                     : integer(g, start);
+    return tuple(g, ndim(whole), offsets);
+}
+
+/* Each part is written into its place in turn, in place. */
+Value value_concatenate(Context *ctx, Values parts, int dim) {
+    Graph *g = ctx->graph;
+    Node **sources = NEW(g->arena, Node *, parts.count), like = *parts.at[0].node;
+    Tape **inputs = NEW(g->arena, Tape *, parts.count);
+    int64_t total = 0, start = 0;
+    EACH(part, parts) {
+        Node *other = part->node;
+        if (ndim(other) != ndim(&like) || shape_with(g, other->shape, dim, size_of(&like, dim)) != like.shape)
+            fail(ctx, "cannot join %s and %s", shape_text(g->arena, like.shape), shape_text(g->arena, other->shape));
+        total = min64(total + size_of(other, dim)->max, 2 * MAX_ELEMENTS);
+    }
+    like.shape = shape_with(g, like.shape, dim, integer(g, total));
+    Node *hole = leaf_like(g, OP_HOLE, &like, (Arg){0});
+    Node *whole = leaf_like(g, numel(hole) ? OP_EMPTY : OP_CONST, hole, (Arg){0});
+    FOR(i, parts.count) {
+        Node *part = parts.at[i].node, *offsets = part_offsets(ctx, hole, part, dim, start, parts.count);
+        Node *place = node_make(g, recipe_on(g, OP_SHRINK, part->shape, hole, offsets, NULL));
+        whole = node_make(g, recipe_on(g, OP_WRITE, hole->shape, whole, part, place));
+        start += size_of(part, dim)->max;
+        sources[i] = leaf_like(g, OP_HOLE, part, (Arg){0});
+        inputs[i] = parts.at[i].tape;
+    }
+    return taped(ctx, TAPE_CONCATENATE, &(Node){.src = sources, .count = parts.count, .arg.id = dim}, whole, parts.count, inputs);
+}
+
+Value value_transfer(Context *ctx, Value x, int device) {
+    if (x.node->device == device) return x;
+    if (ctx->recording) fail(ctx, "a tensor cannot move between devices inside lg.jit");
+    Node like = *x.node, *hole = leaf_like(ctx->graph, OP_HOLE, &like, (Arg){0});
+    like.device = device;
+    Buffer *from = buffer_of(realize_row_major(ctx, x.node)), *to = buffer_new(device_of(ctx, device), byte_count(&like));
+    void *staging = arena_alloc(&ctx->scratch, byte_count(&like));
+    from->device->backend->copy(from->device, staging, from->memory, byte_count(&like), TO_HOST);
+    to->device->backend->copy(to->device, to->memory, staging, byte_count(&like), TO_DEVICE);
+    return taped(ctx, TAPE_TRANSFER, &(Node){SOURCES(hole)}, buffer_node(ctx, &like, to, order_identity(ndim(&like))), 1, &x.tape);
+}
