@@ -100,10 +100,10 @@ static const Rule expand_rules[] = {
     USE(cast_from_bool, .on = KIND_BOOL),
     USE(bitcast_bool),
     USE(widen_half, .on = KIND_HALF),
-    LAW("bool(x)", "x != 0"),
-    LAW("bfloat16(x)", "u = as_uint32(x); as_bfloat16(uint16(where(x != x, 0x7FC0, u + 0x7FFF + (u >> 16 & 1) >> 16)))"),
+    LAW("bool(x)", "x != 0", .on = NUMBERS),
+    SINGLE("bfloat16(x)", "u = as_uint32(x); as_bfloat16(uint16(where(x != x, 0x7FC0, u + 0x7FFF + (u >> 16 & 1) >> 16)))"),
     /* Adding 0.5 leaves a subnormal float16 in the low bits, rounded. */
-    LAW("float16(x)", "u = as_uint32(x) & 0x7FFFFFFF; t = u - 0x38000000;"
+    SINGLE("float16(x)", "u = as_uint32(x) & 0x7FFFFFFF; t = u - 0x38000000;"
                       "h = where(u < 0x38800000, as_uint32(abs(x) + 0.5) - 0x3F000000, t + 0xFFF + (t >> 13 & 1) >> 13);"
                       "h = where(x != x, 0x7E00, where(u >= 0x477FF000, 0x7C00, h));"
                       "as_float16(uint16(h | (as_uint32(x) >> 16 & 0x8000)))"),

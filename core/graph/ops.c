@@ -101,7 +101,7 @@ static void compute_floats(Op op, bool single, int count, Number *out, const Num
         MAP(IDIV, f, floor(single ? (float)(a.f / b.f) : a.f / b.f));
         MAP(MOD, f, float_modulo(a.f, b.f));
         MAP(REM, f, fmod(a.f, b.f));
-        MAP(POW, f, pow(a.f, b.f));
+        MAP(POW, f, b.f == 0 ? 1 : pow(a.f, b.f)); /* even of a signalling NaN */
         MAP(ATAN2, f, atan2(a.f, b.f));
         MAP(MAX, f, a.f > b.f || isnan(a.f) ? a.f : b.f);
         MAP(MIN, f, a.f < b.f || isnan(a.f) ? a.f : b.f);

@@ -25,6 +25,7 @@ static const char *check_elementwise(const Node *n) {
         NEED(n->src[i]->shape == n->shape, "the operands' shapes differ");
     }
     NEED(op_is(n->op, CONVERTS) || n->dtype == (op_is(n->op, COMPARES) ? BOOL : last->dtype), "wrong dtype");
+    NEED(n->op != OP_RANDOM || n->dtype == UINT64, "it does not take this dtype");
     NEED(n->op != OP_BITCAST || dtypes[n->dtype].bytes == dtypes[last->dtype].bytes, "the widths differ");
     return NULL;
 }
