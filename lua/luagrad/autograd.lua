@@ -1,0 +1,95 @@
+-- Gradients: leaves, `backward`, `lg.grad` and `lg.no_grad`. The core keeps the tape and builds the derivatives.
+
+local check = require("luagrad.check")
+local core = require("luagrad.core")
+local dtypes = require("luagrad.dtypes")
+local errors = require("luagrad.errors")
+local lists = require("luagrad.lists")
+local native = require("luagrad.native")
+local options = require("luagrad.options")
+local shapes = require("luagrad.shapes")
+
+---@class luagrad
+local lg = require("luagrad.namespace")
+---@class luagrad.Tensor
+local Tensor = require("luagrad.tensor")
+
+local autograd = {}
+
+function autograd.set_requires_grad(t, requires_grad)
+  if check.boolean(requires_grad, "the value") and not dtypes.is_float(t.dtype) then
+    errors.raise("only floats have gradients, not %s", t.dtype)
+  end
+  core.set_requires_grad(t, requires_grad)
+end
+
+local function as_gradient_of(t, gradient)
+  check.same_device(t, check.shaped(gradient, t.shape, "the gradient"))
+  return core.convert(gradient, t.dtype)
+end
+
+function autograd.set_grad(t, grad)
+  if type(grad) == "nil" then
+    core.set_grad(t, nil)
+  else
+    core.set_grad(t, as_gradient_of(t, grad))
+  end
+end
+
+local gradient_options = options.define({ gradient = { check.tensor } })
+
+local function seed_for(y, opts)
+  local gradient = gradient_options(opts).gradient
+  if not gradient and y:numel() ~= 1 then
+    errors.raise("the shape is %s, not one element: sum it first, or give { gradient = t }", shapes.format(y.shape))
+  end
+  return gradient and as_gradient_of(y, gradient)
+end
+
+---Adds the gradient of this tensor into `.grad` of every leaf that it reaches.
+---```lua
+---local w = lg.tensor({ 1, 2 }, { requires_grad = true })
+---w:square():sum():backward()
+---w.grad --> {2, 4}
+---```
+---@param opts? { gradient: luagrad.Tensor? } this tensor's own gradient, needed if it has several elements
+function Tensor:backward(opts)
+  core.backward(self, seed_for(self, opts))
+end
+
+---The gradients of `y` for each input, which can be differentiated again. No `.grad` changes. An input that `y` does
+---not depend on gets zeros.
+---```lua
+---local x = lg.tensor(2, { requires_grad = true })
+---local slope = lg.grad(x ^ 3, { x })[1]
+---slope, lg.grad(slope, { x })[1] --> 12, 12
+---```
+---@param y luagrad.Tensor
+---@param inputs luagrad.Tensor[]
+---@param opts? { gradient: luagrad.Tensor? } y's own gradient, needed if it has several elements
+---@return luagrad.Tensor[]
+function lg.grad(y, inputs, opts)
+  local seed = seed_for(check.tensor(y, "y"), opts)
+  for i, input in ipairs(check.tensors(inputs, "the inputs")) do
+    if not input.requires_grad then
+      errors.raise("input %d has no gradient: set requires_grad on it before computing y", i)
+    end
+  end
+  return lists.map(core.grad(y, seed, inputs), function(gradient, i)
+    return gradient or inputs[i]:zeros_like()
+  end)
+end
+
+---Returns the results of `fn(...)`, which records no gradients. Other coroutines are not affected.
+---```lua
+---local w = lg.ones({ 2 }, { requires_grad = true })
+---lg.no_grad(lg.exp, w).requires_grad --> false
+---```
+---@param fn function|table
+---@param ... any
+---@return any ...
+function lg.no_grad(fn, ...)
+  return native.without_grad(check.callable(fn, "the first argument"), ...)
+end
+
+return autograd

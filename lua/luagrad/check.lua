@@ -1,0 +1,231 @@
+-- Checks what users pass. Each check takes the value and what to call it, and returns the value in its normal form or
+-- raises an error that says what was expected.
+
+local core = require("luagrad.core")
+local dtypes = require("luagrad.dtypes")
+local errors = require("luagrad.errors")
+local lists = require("luagrad.lists")
+local shapes = require("luagrad.shapes")
+
+local check = {}
+
+local MAX_ELEMENTS = 2 ^ 53 -- beyond it, Lua's numbers miscount
+
+---A value as an error message shows it.
+---@return string
+function check.show(value)
+  local kind = type(value)
+  if core.is_tensor(value) then
+    return ("a tensor (%s %s)"):format(core.dtype(value), shapes.format(core.shape(value)))
+  elseif kind == "string" then
+    return ('"%s"'):format(#value > 40 and value:sub(1, 40) .. "..." or value)
+  elseif kind == "number" or kind == "boolean" or kind == "nil" then
+    return tostring(value)
+  end
+  return "a " .. kind
+end
+
+---Makes a check out of a test.
+---@param expected string
+---@param accepts fun(value: any): any
+---@return fun(value: any, what: string): any
+function check.that(expected, accepts)
+  return function(value, what)
+    if not accepts(value) then
+      errors.raise("%s must be %s, not %s", what, expected, check.show(value))
+    end
+    return value
+  end
+end
+
+local function of_type(kind)
+  return check.that("a " .. kind, function(value)
+    return type(value) == kind
+  end)
+end
+
+local function is_whole(value)
+  return type(value) == "number" and value % 1 == 0 and math.abs(value) <= MAX_ELEMENTS
+end
+
+check.number, check.boolean = of_type("number"), of_type("boolean")
+check.string, check.table = of_type("string"), of_type("table")
+check.tensor = check.that("a tensor", core.is_tensor)
+check.integer = check.that("a whole number", is_whole)
+
+check.count = check.that("a whole number of at least 0", function(value)
+  return is_whole(value) and value >= 0
+end)
+
+check.positive_count = check.that("a whole number of at least 1", function(value)
+  return is_whole(value) and value >= 1
+end)
+
+check.finite = check.that("a finite number", function(value)
+  return type(value) == "number" and math.abs(value) < math.huge
+end)
+
+check.non_negative = check.that("a finite number of at least 0", function(value)
+  return type(value) == "number" and value >= 0 and value < math.huge
+end)
+
+check.fraction = check.that("a number from 0 to 1", function(value)
+  return type(value) == "number" and value >= 0 and value <= 1
+end)
+
+check.callable = check.that("a function", function(value)
+  local metatable = getmetatable(value)
+  return type(value) == "function" or type(metatable) == "table" and metatable.__call
+end)
+
+---Makes a check for one of the given strings.
+---@param choices string[]
+function check.one_of(choices)
+  local allowed = lists.set(choices)
+  return check.that('one of "' .. table.concat(choices, '", "') .. '"', function(value)
+    return type(value) == "string" and allowed[value]
+  end)
+end
+
+check.dtype = check.one_of(lists.sorted_keys(dtypes.by_name))
+check.device = check.one_of(core.DEVICES)
+
+---A position in 1..size, given as such or, if negative, from the end.
+---@return integer
+function check.position(position, size, what)
+  check.integer(position, what)
+  if position == 0 or math.abs(position) > size then
+    errors.raise("%s %d is outside 1..%d%s", what, position, size, position == 0 and " (Lua counts from 1)" or "")
+  end
+  return position < 0 and position + size + 1 or position
+end
+
+---@return integer
+function check.dim(dim, ndim)
+  return check.position(dim, ndim, "dim")
+end
+
+---A dim or a list of distinct dims, as a list.
+---@return integer[]
+function check.dims(dims, ndim)
+  local seen = {}
+  return lists.map(type(dims) == "table" and dims or { dims or check.dim(dims, ndim) }, function(given)
+    local dim = check.dim(given, ndim)
+    if seen[dim] then
+      errors.raise("dim %d is given twice", dim)
+    end
+    seen[dim] = true
+    return dim
+  end)
+end
+
+---A list with no other keys, so that options put in the wrong place are not passed over.
+---@return any[]
+function check.list(list, what)
+  local length = #check.table(list, what)
+  for key in next, list do
+    if type(key) ~= "number" or key < 1 or key > length then
+      errors.raise("%s must be a list, but has the key %s", what, check.show(key))
+    end
+  end
+  return list
+end
+
+---Whole numbers given either as `(2, 3)` or as `({ 2, 3 })`.
+---@return integer[]
+function check.integers(what, ...)
+  local list, count = { ... }, select("#", ...)
+  if count == 1 and type(list[1]) == "table" then
+    list = check.list(list[1], "the first argument")
+    count = #list
+  end
+  local result = {}
+  for i = 1, count do
+    result[i] = check.integer(list[i], what)
+  end
+  return result
+end
+
+---A copy of a list of sizes that is within the limits.
+---@return integer[]
+function check.shape(shape)
+  local extent = 1
+  local result = lists.map(check.list(shape, "the shape"), function(size)
+    extent = extent * math.max(1, check.count(size, "a size"))
+    return size
+  end)
+  if #result > core.MAX_DIMS then
+    errors.raise("the shape has %d dims, and the limit is %d", #result, core.MAX_DIMS)
+  elseif extent > MAX_ELEMENTS then
+    errors.raise("the shape %s is too large: the limit is 2^53 elements", shapes.format(result))
+  end
+  return result
+end
+
+---One number for all `count` spatial dims or a list with one for each, as a list.
+---@param each fun(value: any, what: string): any checks an item
+---@return integer[]
+function check.per_dim(value, count, what, each)
+  if type(value) ~= "table" then
+    return lists.filled(count, each(value, what))
+  elseif #check.list(value, what) ~= count then
+    errors.raise("%s must be a number or a list of %d, not a list of %d", what, count, #value)
+  end
+  return lists.map(value, function(item)
+    return each(item, what)
+  end)
+end
+
+---A non-empty list of tensors.
+---@return luagrad.Tensor[]
+function check.tensors(list, what)
+  if #check.list(list, what) == 0 then
+    errors.raise("%s must hold at least one tensor", what)
+  end
+  for i = 1, #list do
+    if not core.is_tensor(list[i]) then
+      check.tensor(list[i], ("item %d of %s"):format(i, what))
+    end
+  end
+  return list
+end
+
+---A tensor of exactly this shape.
+---@return luagrad.Tensor
+function check.shaped(t, shape, what)
+  local actual = core.shape(check.tensor(t, what))
+  if not shapes.equal(actual, shape) then
+    errors.raise("%s must have the shape %s, not %s", what, shapes.format(shape), shapes.format(actual))
+  end
+  return t
+end
+
+---The shape of a tensor that has at least `least` dims, and at most `most`.
+---@return integer[]
+function check.rank(t, least, most, what)
+  local shape = core.shape(check.tensor(t, what))
+  if #shape < least or #shape > (most or math.huge) then
+    local expected = not most and "at least " .. least or most == least and least or least .. " or " .. most
+    errors.raise("%s must have %s dim(s), but its shape is %s", what, expected, shapes.format(shape))
+  end
+  return shape
+end
+
+function check.same_device(a, b)
+  if core.device(a) ~= core.device(b) then
+    errors.raise("tensors are on different devices, %s and %s: move one with :to", core.device(a), core.device(b))
+  end
+end
+
+---A Lua number or boolean that can be stored as `dtype`, as a number.
+---@return number
+function check.element(value, dtype, what)
+  if type(value) == "boolean" then
+    return value and 1 or 0
+  elseif not dtypes.holds(dtype, check.number(value, what)) then
+    errors.raise("%s does not fit in %s", value, dtype)
+  end
+  return value
+end
+
+return check

@@ -1,0 +1,57 @@
+-- Drives Lua's collector, which sees a tensor as 16 bytes whatever it holds. As native memory grows the collector is
+-- stepped in proportion, so that garbage stays a fraction of what is in use without the pause of a full collection.
+
+local context = require("luagrad.context")
+local persistent = require("luagrad.persistent")
+
+local collector = {}
+
+local STEP_BYTES = 2 ^ 20 -- growth that is worth a step
+local LEAST_CYCLE_BYTES = 2 ^ 25 -- growth that is worth a whole cycle, however little is held
+
+local state = context.state
+local baseline = 0 -- the least held since the last step
+
+local function held()
+  return state.bytes + state.host_bytes
+end
+
+local function is_automatic()
+  return not persistent.settings or persistent.settings.gc == "auto"
+end
+
+-- Asking for as many kilobytes as Lua's heap holds takes the collector through at least one cycle.
+local function step(growth)
+  local heap_kilobytes = collectgarbage("count")
+  local cycle_bytes = math.max(LEAST_CYCLE_BYTES, held() / 4, heap_kilobytes * 1024)
+  collectgarbage("step", math.ceil(heap_kilobytes * math.min(1, growth / cycle_bytes)))
+  context.C.lg_sweep(context.pointer)
+end
+
+---Called before each native call that may allocate.
+function collector.keep_pace()
+  local growth = held() - baseline
+  if growth > STEP_BYTES and is_automatic() and collectgarbage("isrunning") then
+    step(growth)
+  end
+  if growth < 0 or growth > STEP_BYTES then
+    baseline = held()
+  end
+end
+
+---Collects everything, as the last resort when memory has run out.
+---@return boolean collected false if the settings forbid it
+function collector.collect()
+  if not is_automatic() then
+    return false
+  end
+  local was_running = collectgarbage("isrunning")
+  collectgarbage()
+  collectgarbage() -- for what only the finalizers of the first pass let go
+  if not was_running then
+    collectgarbage("stop")
+  end
+  return true
+end
+
+return collector

@@ -1,0 +1,43 @@
+-- Opens the one native context of this Lua state, and gives its handles their metatypes. A Tensor is an `lg_handle`.
+
+local ffi = require("ffi")
+local persistent = require("luagrad.persistent")
+
+local EVENTS = "__index __newindex __len __tostring __eq __lt __le __add __sub __mul __div __mod __pow __unm"
+
+-- A metatype cannot be replaced, so it only forwards to a table that a reload can fill again.
+local function tensor_metatable(C)
+  local metatable, metamethods = { __gc = C.lg_drop }, persistent.metamethods
+  for event in EVENTS:gmatch("%S+") do
+    metatable[event] = function(a, b, c)
+      return metamethods[event](a, b, c)
+    end
+  end
+  return metatable
+end
+
+local function open()
+  if not persistent.declared then
+    ffi.cdef((require("luagrad.cdef")))
+    persistent.declared = true
+  end
+  local C = require("luagrad.library").load()
+  local pointer = C.lg_open()
+  if pointer == nil then
+    error("luagrad: out of memory", 0)
+  end
+  return {
+    C = C,
+    pointer = ffi.gc(pointer, C.lg_close),
+    state = C.lg_state_of(pointer),
+    Handle = ffi.metatype("lg_handle", tensor_metatable(C)),
+    Replayer = ffi.metatype("lg_replayer", { __gc = C.lg_drop_replayer }),
+  }
+end
+
+persistent.context = persistent.context or open()
+
+---@type { C: any, pointer: any, state: any, Handle: any, Replayer: any }
+local context = persistent.context
+
+return context

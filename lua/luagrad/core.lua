@@ -1,0 +1,305 @@
+-- The core's primitives in Lua's terms: names for ops, dtypes and devices, lists for shapes, and dims that count from
+-- 1. Nothing here checks its arguments. `core/tensor/api.h` says what each primitive does.
+
+local context = require("luagrad.context")
+local dtypes = require("luagrad.dtypes")
+local errors = require("luagrad.errors")
+local ffi = require("ffi")
+local lists = require("luagrad.lists")
+local native = require("luagrad.native")
+local recording = require("luagrad.recording")
+
+local core = {}
+
+local C, Handle = context.C, context.Handle
+local call, make, pointers, keep_alive = native.call, native.make, native.pointers, native.keep_alive
+
+core.MAX_DIMS = tonumber(C.LG_MAX_DIMS)
+core.DEVICES = { "cpu", "interp" }
+
+local function codes_of(names, lookup)
+  local code_of, name_of = {}, {}
+  for _, name in ipairs(names) do
+    local code = lookup(name)
+    code_of[name], name_of[code] = code, name
+  end
+  return code_of, name_of
+end
+
+local dtype_code, dtype_name = codes_of(lists.sorted_keys(dtypes.by_name), C.lg_dtype_code)
+local device_code, device_name = codes_of(core.DEVICES, C.lg_device_code)
+local op_code = setmetatable({}, {
+  __index = function(codes, name)
+    codes[name] = C.lg_op_code(name)
+    return codes[name]
+  end,
+})
+
+local Sizes = ffi.typeof("int64_t[LG_MAX_DIMS]")
+
+local function sizes(list, shift)
+  if #list > core.MAX_DIMS then
+    errors.raise("this needs %d dims, and the limit is %d", #list, core.MAX_DIMS)
+  end
+  local array = Sizes()
+  for i = 1, #list do
+    array[i - 1] = list[i] + (shift or 0)
+  end
+  return array
+end
+
+local function dim_bits(dims)
+  local bits = 0
+  for i = 1, #dims do
+    bits = bits + 2 ^ (dims[i] - 1)
+  end
+  return bits
+end
+
+local function unless_empty(handle)
+  return handle.tensor ~= nil and handle or nil
+end
+
+-- Asking
+
+---@return boolean
+function core.is_tensor(value)
+  return ffi.istype(Handle, value)
+end
+
+---@return any info an `lg_info`, to pass to `describe`
+function core.new_info()
+  return ffi.new("lg_info")
+end
+
+local shared_info = core.new_info()
+
+---Fills `info`, by default one that the next call overwrites.
+---@return any info
+function core.describe(t, info)
+  info = info or shared_info
+  if C.lg_describe(context.pointer, t, info) ~= C.LG_OK then
+    native.fail()
+  end
+  return info
+end
+
+---@return luagrad.DType, luagrad.Device
+function core.names_in(info)
+  return dtype_name[info.dtype], device_name[info.device]
+end
+
+---@return luagrad.DType
+function core.dtype(t)
+  return dtype_name[core.describe(t).dtype]
+end
+
+---@return luagrad.Device
+function core.device(t)
+  return device_name[core.describe(t).device]
+end
+
+---@return integer[]
+function core.shape(t)
+  local info, shape = core.describe(t), {}
+  for dim = 1, info.ndim do
+    shape[dim] = info.shape[dim - 1]
+  end
+  return shape
+end
+
+-- Making
+
+function core.from_host(data, shape, dtype, device)
+  return make(C.lg_from_host, device_code[device], dtype_code[dtype], #shape, sizes(shape), data)
+end
+
+function core.full(shape, value, dtype, device, is_literal)
+  return make(C.lg_full, device_code[device], dtype_code[dtype], #shape, sizes(shape), value, is_literal or false)
+end
+
+---0, 1, ..., `count - 1`.
+function core.iota(count, dtype, device)
+  return make(C.lg_iota, device_code[device], dtype_code[dtype], count)
+end
+
+function core.random_bits(shape, device)
+  return make(C.lg_random_bits, device_code[device], #shape, sizes(shape))
+end
+
+function core.seed(seed)
+  call(C.lg_seed, ffi.cast("int64_t", seed))
+end
+
+function core.free(t)
+  call(C.lg_free, t)
+end
+
+-- Computing. Index tensors hold offsets, which count from 0.
+
+function core.unary(op, t)
+  return make(C.lg_unary, op_code[op], t)
+end
+
+function core.binary(op, a, b)
+  return make(C.lg_binary, op_code[op], a, b)
+end
+
+function core.where(mask, a, b)
+  return make(C.lg_where, mask, a, b)
+end
+
+---Always a new tensor.
+function core.cast(t, dtype)
+  return make(C.lg_cast, t, dtype_code[dtype])
+end
+
+---`t` itself if it has that dtype already.
+---@return luagrad.Tensor
+function core.convert(t, dtype)
+  return core.dtype(t) == dtype and t or core.cast(t, dtype)
+end
+
+function core.bitcast(t, dtype)
+  return make(C.lg_bitcast, t, dtype_code[dtype])
+end
+
+function core.to_device(t, device)
+  return make(C.lg_to_device, t, device_code[device])
+end
+
+---The dims stay, with size 1.
+function core.reduce(op, t, dims)
+  return make(C.lg_reduce, op_code[op], t, dim_bits(dims))
+end
+
+function core.scan(op, t, dim)
+  return make(C.lg_scan, op_code[op], t, dim - 1)
+end
+
+function core.argsort(t, dim, descending)
+  return make(C.lg_argsort, t, dim - 1, descending)
+end
+
+function core.pad(t, before, after)
+  return make(C.lg_pad, t, sizes(before), sizes(after))
+end
+
+function core.concatenate(parts, dim)
+  local result = make(C.lg_concatenate, #parts, pointers(parts), dim - 1)
+  keep_alive(parts)
+  return result
+end
+
+function core.gather(t, dim, offsets)
+  return make(C.lg_gather, t, dim - 1, offsets)
+end
+
+function core.scatter(t, dim, offsets, values, add)
+  return make(C.lg_scatter, t, dim - 1, offsets, values, add)
+end
+
+function core.fold(t, extents, strides, dilations)
+  return make(C.lg_fold, t, #extents, sizes(extents), sizes(strides), sizes(dilations))
+end
+
+---Fails unless all of `ok` is true. "%s" in the message stands for an offending element of `values`.
+function core.require(ok, values, message)
+  -- When a replay fails, the operation that asked for the check is no longer on the stack.
+  call(C.lg_require, ok, values, recording.is_active() and errors.attribute(message) or message)
+end
+
+-- Views
+
+function core.reshape(t, shape)
+  return make(C.lg_reshape, t, #shape, sizes(shape))
+end
+
+function core.permute(t, order)
+  return make(C.lg_permute, t, sizes(order, -1))
+end
+
+---`shape` has as many dims as `t`.
+function core.expand(t, shape)
+  return make(C.lg_expand, t, sizes(shape))
+end
+
+---The box of the given shape whose first corner is at the positions `firsts`.
+function core.shrink(t, firsts, shape)
+  return make(C.lg_shrink, t, sizes(firsts, -1), sizes(shape))
+end
+
+function core.flip(t, dims)
+  return make(C.lg_flip, t, dim_bits(dims))
+end
+
+function core.window(t, taps, strides, dilations)
+  return make(C.lg_window, t, #taps, sizes(taps), sizes(strides), sizes(dilations))
+end
+
+function core.detach(t)
+  return make(C.lg_detach, t)
+end
+
+function core.assign(target, value)
+  call(C.lg_assign, target, value)
+end
+
+-- Running
+
+function core.realize(tensors)
+  call(C.lg_realize, #tensors, pointers(tensors))
+  keep_alive(tensors)
+end
+
+function core.read(t, data, byte_count)
+  if recording.is_active() then
+    errors.raise("a function under lg.jit cannot read a value: return the tensor and read it outside")
+  end
+  call(C.lg_read, t, data, byte_count)
+end
+
+-- Gradients
+
+function core.set_requires_grad(t, requires_grad)
+  call(C.lg_set_requires_grad, t, requires_grad)
+end
+
+---@return luagrad.Tensor?
+function core.get_grad(t)
+  return unless_empty(make(C.lg_get_grad, t))
+end
+
+function core.set_grad(t, grad)
+  call(C.lg_set_grad, t, grad)
+end
+
+function core.backward(y, seed)
+  call(C.lg_backward, y, seed)
+end
+
+---@return (luagrad.Tensor|false)[] gradients false for an input that `y` does not reach
+function core.grad(y, seed, inputs)
+  local gradients = native.empty_handles(#inputs)
+  call(C.lg_grad, pointers(gradients), y, seed, #inputs, pointers(inputs))
+  keep_alive(inputs)
+  return lists.map(gradients, function(gradient)
+    return unless_empty(gradient) or false
+  end)
+end
+
+---Whether what is computed from `t` now will have a history.
+function core.is_tracked(t)
+  native.update_grad_mode()
+  return core.describe(t).requires_grad and not context.state.no_grad
+end
+
+function core.with_history(value, stand_in)
+  return make(C.lg_with_history, value, stand_in)
+end
+
+function core.with_slope(value, x, slope)
+  return make(C.lg_with_slope, value, x, slope)
+end
+
+return core

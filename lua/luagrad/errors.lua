@@ -1,0 +1,99 @@
+-- Raises errors as `train.lua:12: matmul: inner sizes differ`. Both the line and the operation are read off the stack
+-- when something fails, so helpers pass no names around and a composed operation answers for its parts.
+
+local names = require("luagrad.persistent").names
+
+local errors = {}
+
+local ROOT = debug.getinfo(1, "S").source:match("^(.*)errors%.lua$") or "@luagrad/"
+
+-- A prefix alone would mistake a user's `luagrad/examples/x.lua` for one of ours.
+local function is_library(source)
+  if source:sub(1, #ROOT) ~= ROOT then
+    return false
+  end
+  local path = "luagrad/" .. source:sub(#ROOT + 1)
+  local module = path:gsub("%.lua$", ""):gsub("/init$", ""):gsub("/", ".")
+  return package.loaded[module] ~= nil
+end
+
+-- The user's nearest line, and the public function that was called from it.
+local function locate()
+  local name, settled
+  for level = 2, math.huge do
+    local frame = debug.getinfo(level, "Slf")
+    if not frame then
+      break
+    elseif frame.currentline > 0 and not is_library(frame.source) then
+      return ("%s:%d: "):format(frame.short_src, frame.currentline), name
+    end
+    -- The library calls the user's functions through pcall, and a tail call may have erased their frames.
+    settled = settled or (name and frame.func == pcall)
+    name = not settled and names[frame.func] or name
+  end
+  return "", name
+end
+
+---Puts the name of the running operation before `message`.
+---@param message string
+---@return string
+function errors.attribute(message)
+  local _, name = locate()
+  return name and name .. ": " .. message or message
+end
+
+---@param format string
+---@param ... any
+---@return any never
+function errors.raise(format, ...)
+  local place, name = locate()
+  error(place .. (name and name .. ": " or "") .. format:format(...), 0)
+end
+
+---@param format string
+---@param ... any
+function errors.warn(format, ...)
+  io.stderr:write(locate(), "warning: ", format:format(...), "\n")
+end
+
+local function pass(...)
+  return ...
+end
+
+---Wraps a public function so that errors under it carry `name`. The wrapper makes no tail call to it, and so stays on
+---the stack whatever `fn` does.
+---@generic F: function
+---@param name string
+---@param fn F
+---@param check_first? fun(value: any) vets the first argument
+---@return F
+function errors.named(name, fn, check_first)
+  local function wrapper(...)
+    if check_first then
+      check_first((...))
+    end
+    return pass(fn(...))
+  end
+  names[wrapper] = name
+  return wrapper
+end
+
+---The name of a public function, or nil for any other.
+---@param fn function
+---@return string?
+function errors.name_of(fn)
+  return names[fn]
+end
+
+---Makes a table that names each function as it is defined in it.
+---@param check_first? fun(value: any)
+---@return table
+function errors.namespace(check_first)
+  return setmetatable({}, {
+    __newindex = function(namespace, name, value)
+      rawset(namespace, name, type(value) == "function" and errors.named(name, value, check_first) or value)
+    end,
+  })
+end
+
+return errors

@@ -1,0 +1,49 @@
+-- luagrad: tensors, gradients and a JIT on generated kernels. This file gathers the public names. What a short script
+-- may not need is loaded on first use, to keep start-up quick.
+
+local Tensor = require("luagrad.tensor")
+
+---@class luagrad
+local lg = require("luagrad.namespace")
+
+require("luagrad.settings")
+require("luagrad.autograd")
+require("luagrad.jit")
+require("luagrad.ops.activations")
+require("luagrad.ops.arithmetic")
+require("luagrad.ops.attention")
+require("luagrad.ops.convolution")
+require("luagrad.ops.creation")
+require("luagrad.ops.diagonals")
+require("luagrad.ops.gather")
+require("luagrad.ops.indexing")
+require("luagrad.ops.joining")
+require("luagrad.ops.logic")
+require("luagrad.ops.losses")
+require("luagrad.ops.math")
+require("luagrad.ops.matmul")
+require("luagrad.ops.moving")
+require("luagrad.ops.normalization")
+require("luagrad.ops.ordering")
+require("luagrad.ops.padding")
+require("luagrad.ops.pooling")
+require("luagrad.ops.random")
+require("luagrad.ops.reading")
+require("luagrad.ops.reductions")
+require("luagrad.ops.views")
+require("luagrad.metamethods")
+
+for name, method in pairs(Tensor) do
+  rawset(lg, name, rawget(lg, name) or method)
+end
+
+local LAZY = { nn = true, optim = true, data = true, progress = true }
+
+getmetatable(lg).__index = function(_, name)
+  if LAZY[name] then
+    rawset(lg, name, (require("luagrad." .. name)))
+    return lg[name]
+  end
+end
+
+return lg

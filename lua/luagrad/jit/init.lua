@@ -1,0 +1,95 @@
+-- `lg.jit`: keeps a bounded set of recordings of a function, the most recently used first, and for each call replays
+-- the one that suits it or records another.
+
+local check = require("luagrad.check")
+local errors = require("luagrad.errors")
+local recording = require("luagrad.recording")
+local trace = require("luagrad.jit.trace")
+local tree = require("luagrad.jit.tree")
+
+---@class luagrad
+local lg = require("luagrad.namespace")
+
+local MOST_KEPT, WARN_AT = 32, 16
+
+---@class luagrad.Jitted
+---@field package _fn function
+---@field package _traces luagrad.Trace[]
+---@overload fun(...): ...
+local Jitted = {}
+Jitted.__index = Jitted
+
+local function advice_on_change(last, layout)
+  local argument, watch = tree.first_difference(last.arguments, layout), trace.changed_watch(last)
+  if argument then
+    return ("argument %d keeps changing: make it a tensor"):format(argument)
+  elseif watch and type(watch.owner) == "function" then
+    local name = debug.getupvalue(watch.owner --[[@as function]], watch.key)
+    return ("its upvalue '%s' keeps changing: make it a tensor, and write it with :assign"):format(name)
+  end
+  return "the shapes of its arguments keep changing: pad them to a few sizes"
+end
+
+local function record(self, layout, tensors)
+  local traces = self._traces
+  if #traces == WARN_AT then
+    errors.warn("jit: a function has been recorded %d times because %s", WARN_AT, advice_on_change(traces[1], layout))
+  end
+  table.insert(traces, 1, trace.record(self._fn, layout, tensors))
+  traces[MOST_KEPT + 1] = nil
+  return traces[1]
+end
+
+function Jitted:__call(...)
+  if recording.is_active() then
+    trace.watch_upvalues(self._fn)
+    return self._fn(...)
+  end
+  local traces, layout, tensors = self._traces, tree.flatten({ ... }, select("#", ...))
+  for i = 1, #traces do
+    local results = trace.replay(traces[i], layout, tensors)
+    if results then
+      if i > 1 then
+        table.insert(traces, 1, table.remove(traces, i))
+      end
+      return unpack(results, 1, traces[1].results.count)
+    end
+  end
+  local recorded = record(self, layout, tensors)
+  return unpack(trace.replay_at_once(recorded, tensors), 1, recorded.results.count)
+end
+
+---Records and compiles for arguments like these without running anything, so that the first such call is quick.
+---```lua
+---local double = lg.jit(function(x) return 2 * x end)
+---double:compile(lg.zeros(2))
+---double(lg.ones(2)) --> {2, 2}
+---```
+---@param ... any
+function Jitted:compile(...)
+  if recording.is_active() then
+    errors.raise("jit: cannot compile inside a function that is being recorded")
+  end
+  local layout, tensors = tree.flatten({ ... }, select("#", ...))
+  for _, recorded in ipairs(self._traces) do
+    if trace.suits(recorded, layout, tensors) then
+      return
+    end
+  end
+  record(self, layout, tensors)
+end
+
+---Returns a function with the results of `fn`, which records the kernels of one call and from then on replays them.
+---It records again for new shapes, dtypes, plain arguments, upvalues or module modes. Any other Lua value stays as
+---recorded, so state that changes belongs in a tensor, written with `assign`. `fn` cannot read a value or yield.
+---```lua
+---local total = lg.zeros(2)
+---local add = lg.jit(function(x) total:assign(total + x) end)
+---for _ = 1, 3 do add(lg.tensor({ 1, 2 })) end
+---total --> {3, 6}
+---```
+---@param fn function|table
+---@return luagrad.Jitted
+function lg.jit(fn)
+  return setmetatable({ _fn = check.callable(fn, "the argument"), _traces = {} }, Jitted --[[@as table]])
+end

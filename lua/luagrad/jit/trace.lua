@@ -1,0 +1,168 @@
+-- One recording of a function: making it, asking whether it suits a call, and replaying it. The core answers for the
+-- tensors; this file answers for the Lua values, which are the layout of the arguments and the watched fields.
+
+local context = require("luagrad.context")
+local core = require("luagrad.core")
+local errors = require("luagrad.errors")
+local lists = require("luagrad.lists")
+local native = require("luagrad.native")
+local recording = require("luagrad.recording")
+local tree = require("luagrad.jit.tree")
+
+local trace = {}
+
+local C, pointers = context.C, native.pointers
+local MISMATCH, ALIASED = C.LG_MISMATCH, C.LG_ALIASED
+
+---@class luagrad.Trace
+---@field replayer ffi.cdata*
+---@field watches luagrad.Watch[]
+---@field arguments luagrad.Layout
+---@field results luagrad.Layout
+---@field result_count integer tensors among the results
+---@field argument_pointers ffi.cdata*
+---@field result_pointers ffi.cdata*
+
+---Makes the recording in progress depend on the upvalues of `fn`.
+function trace.watch_upvalues(fn)
+  if type(fn) == "function" then
+    for number = 1, debug.getinfo(fn, "u").nups do
+      recording.watch(fn, number)
+    end
+  end
+end
+
+-- A tensor from inside a recording is of no use outside, so such an upvalue gets its old value back.
+local function restore_rebound_upvalues(watches)
+  local name
+  for _, watch in ipairs(watches) do
+    local value = recording.read(watch.owner, watch.key)
+    if type(watch.owner) == "function" and core.is_tensor(value) and not rawequal(value, watch.value) then
+      name = debug.setupvalue(watch.owner --[[@as function]], watch.key, watch.value)
+    end
+  end
+  return name
+end
+
+local function pack(...)
+  return { ... }, select("#", ...)
+end
+
+local function declare_argument(tensor)
+  return native.make(C.lg_record_argument, tensor)
+end
+
+local function run(fn, layout, tensors)
+  trace.watch_upvalues(fn)
+  local stand_ins = lists.map(tensors, declare_argument)
+  local arguments = tree.build(layout, stand_ins)
+  local result_layout, results = tree.flatten(pack(fn(unpack(arguments, 1, layout.count))))
+  local _, afterwards = tree.flatten(arguments, layout.count)
+  for i = 1, #afterwards do
+    if not rawequal(afterwards[i], stand_ins[i]) then
+      errors.raise("jit: the function stores a tensor in a table argument, which is not replayed: use :assign")
+    end
+  end
+  return result_layout, results
+end
+
+-- A yield would let other code run inside the recording. Lua refuses one under a C function, and unlike a coroutine
+-- of our own that leaves the caller's stack in view of errors.
+local function pcall_without_yielding(fn, ...)
+  local arguments, count = pack(...)
+  local outcome = {}
+  local _ = ("."):gsub(".", function()
+    outcome = { pcall(fn, unpack(arguments, 1, count)) }
+  end)
+  return unpack(outcome, 1, 3)
+end
+
+local function run_recorded(fn, layout, tensors)
+  native.call(C.lg_record_begin)
+  recording.start()
+  local ok, outcome, results = pcall_without_yielding(run, fn, layout, tensors)
+  local watches = recording.stop()
+  local rebound = restore_rebound_upvalues(watches)
+  if ok and not rebound then
+    return outcome, results, watches
+  end
+  C.lg_record_cancel(context.pointer)
+  if ok then
+    errors.raise("jit: the function rebinds its upvalue '%s' to a tensor, which is not replayed: use :assign", rebound)
+  elseif type(outcome) == "string" and outcome:find("attempt to yield across", 1, true) then
+    errors.raise("jit: the function cannot yield")
+  end
+  error(outcome, 0)
+end
+
+---Records `fn` for these arguments. Nothing runs, and no tensor changes.
+---@return luagrad.Trace
+function trace.record(fn, layout, tensors)
+  for _ = 1, 2 do
+    local result_layout, results, watches = run_recorded(fn, layout, tensors)
+    local replayer, result_pointers = context.Replayer(), pointers(results)
+    local status = C.lg_record_end(context.pointer, replayer, #results, result_pointers)
+    if status == C.LG_OK then
+      return {
+        replayer = replayer,
+        watches = watches,
+        arguments = layout,
+        results = result_layout,
+        result_count = #results,
+        argument_pointers = pointers(tensors),
+        result_pointers = result_pointers,
+      }
+    elseif status ~= ALIASED and not native.may_retry(status) then
+      break
+    end
+  end
+  return native.fail()
+end
+
+---The first watched value that has changed since the recording, if any.
+---@param recorded luagrad.Trace
+---@return luagrad.Watch?
+function trace.changed_watch(recorded)
+  local watches = recorded.watches
+  for i = 1, #watches do
+    local watch = watches[i]
+    if not tree.same(recording.read(watch.owner, watch.key), watch.value) then
+      return watch
+    end
+  end
+end
+
+local function suits_lua_values(recorded, layout)
+  return not tree.first_difference(recorded.arguments, layout) and not trace.changed_watch(recorded)
+end
+
+---Whether `replay` would run.
+---@param recorded luagrad.Trace
+function trace.suits(recorded, layout, tensors)
+  native.update_grad_mode()
+  return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.replayer, pointers(tensors))
+end
+
+local function replay(recorded, tensors)
+  local results = native.empty_handles(recorded.result_count)
+  local inputs, outputs = pointers(tensors, recorded.argument_pointers), pointers(results, recorded.result_pointers)
+  local status = native.call(C.lg_replay, recorded.replayer, inputs, outputs)
+  native.keep_alive(tensors)
+  return status ~= MISMATCH and tree.build(recorded.results, results) or nil
+end
+
+---Runs the recording, if it suits the call.
+---@param recorded luagrad.Trace
+---@return any[]? results
+function trace.replay(recorded, layout, tensors)
+  return suits_lua_values(recorded, layout) and replay(recorded, tensors) or nil
+end
+
+---Runs a recording for the call that made it, whose function may since have changed what is watched.
+---@param recorded luagrad.Trace
+---@return any[] results
+function trace.replay_at_once(recorded, tensors)
+  return replay(recorded, tensors) or errors.raise("jit: the recording does not fit the call that made it")
+end
+
+return trace

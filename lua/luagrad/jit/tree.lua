@@ -1,0 +1,131 @@
+-- Takes the arguments or results of a call apart into their tensors and a layout of everything else, and puts them
+-- together again. A layout is a flat list of tokens, so two calls are compared token by token. Plain tables, those
+-- without a metatable, are looked into; any other value stands for itself.
+
+local core = require("luagrad.core")
+local errors = require("luagrad.errors")
+local lists = require("luagrad.lists")
+
+local tree = {}
+
+local TENSOR, NIL, OPEN, CLOSE = {}, {}, {}, {}
+local MAX_DEPTH = 32
+
+---@class luagrad.Layout
+---@field [integer] any tokens
+---@field count integer values at the top level
+---@field ends integer[] the last token of each of those
+---@field only_tensors boolean?
+
+---Equality as a recording needs it: NaN is itself, -0 is not 0, and tensors go by identity.
+function tree.same(a, b)
+  if type(a) == "number" and type(b) == "number" then
+    return a == b and 1 / a == 1 / b or a ~= a and b ~= b
+  end
+  return rawequal(a, b)
+end
+
+local function take_apart(value, layout, tensors, depth)
+  if core.is_tensor(value) then
+    layout[#layout + 1], tensors[#tensors + 1] = TENSOR, value
+  elseif type(value) == "nil" then
+    layout[#layout + 1] = NIL
+  elseif type(value) ~= "table" or getmetatable(value) then
+    layout[#layout + 1] = value
+  elseif depth > MAX_DEPTH then
+    errors.raise("jit: a table is nested more than %d deep, or contains itself", MAX_DEPTH)
+  else
+    layout[#layout + 1] = OPEN
+    for _, key in ipairs(lists.sorted_keys(value)) do
+      layout[#layout + 1] = key
+      take_apart(value[key], layout, tensors, depth + 1)
+    end
+    layout[#layout + 1] = CLOSE
+  end
+end
+
+-- Most calls pass tensors alone. They share one layout for each count, and so need no comparing.
+local tensor_layouts = {}
+
+local function are_tensors(values, count)
+  for i = 1, count do
+    if not core.is_tensor(values[i]) then
+      return false
+    end
+  end
+  return true
+end
+
+---@param values any[]
+---@param count integer
+---@return luagrad.Layout, luagrad.Tensor[]
+function tree.flatten(values, count)
+  local only_tensors = are_tensors(values, count)
+  if only_tensors and tensor_layouts[count] then
+    return tensor_layouts[count], values
+  end
+  local layout, tensors = { count = count, ends = {}, only_tensors = only_tensors }, {}
+  for i = 1, count do
+    take_apart(values[i], layout, tensors, 1)
+    layout.ends[i] = #layout
+  end
+  if only_tensors then
+    tensor_layouts[count] = layout
+  end
+  return layout, tensors
+end
+
+---The values that `flatten` took apart, in fresh tables and with these tensors.
+---@param layout luagrad.Layout
+---@param tensors luagrad.Tensor[]
+---@return any[]
+function tree.build(layout, tensors)
+  if layout.only_tensors then
+    return tensors
+  end
+  local position, used = 0, 0
+  local function next_value()
+    position = position + 1
+    local token = layout[position]
+    if rawequal(token, TENSOR) then
+      used = used + 1
+      return tensors[used]
+    elseif rawequal(token, NIL) then
+      return nil
+    elseif not rawequal(token, OPEN) then
+      return token
+    end
+    local result = {}
+    while not rawequal(layout[position + 1], CLOSE) do
+      position = position + 1
+      local key = layout[position]
+      result[key] = next_value()
+    end
+    position = position + 1
+    return result
+  end
+  local values = {}
+  for i = 1, layout.count do
+    values[i] = next_value()
+  end
+  return values
+end
+
+---The number of the first top-level value in which two layouts differ, or nil.
+---@param a luagrad.Layout
+---@param b luagrad.Layout
+---@return integer?
+function tree.first_difference(a, b)
+  if a == b then
+    return nil
+  end
+  local value = 1
+  for position = 1, math.max(#a, #b) do
+    if not tree.same(a[position], b[position]) then
+      return value
+    end
+    value = position == a.ends[value] and value + 1 or value
+  end
+end
+
+return tree

@@ -1,0 +1,69 @@
+-- Finds the native library. Hosts differ in where they can keep one: LÖVE cannot load it from its archive and Neovim
+-- does not extend `package.cpath`. So several places are tried, and a failure lists them all.
+
+local ffi = require("ffi")
+
+local library = {}
+
+local FILE = ffi.os == "OSX" and "libluagrad.dylib" or "libluagrad.so"
+local PROCESS = "the process itself"
+
+local function executable_path()
+  ffi.cdef('long luagrad_readlink(const char *, char *, size_t) asm("readlink");')
+  local path = ffi.new("char[4096]")
+  local length = tonumber(ffi.C.luagrad_readlink("/proc/self/exe", path, 4096))
+  return length > 0 and ffi.string(path, length) or ""
+end
+
+local function other_places()
+  local places = {}
+  local function add(folder, subfolder)
+    if folder then
+      places[#places + 1] = folder .. (subfolder or "") .. FILE
+    end
+  end
+  add(debug.getinfo(1, "S").source:match("^@(.*/)"))
+  for template in package.cpath:gmatch("[^;]+") do
+    local folder = template:match("^([^?]*/)%?")
+    add(folder, "luagrad/")
+    add(folder)
+  end
+  add(executable_path():match("^.*/"))
+  add("")
+  return places
+end
+
+local function open(place)
+  local C = place == PROCESS and ffi.C or ffi.load(place)
+  return C.lg_open and C
+end
+
+local function first_that_opens(places, failures)
+  for _, place in ipairs(places) do
+    local ok, result = pcall(open, place)
+    if ok then
+      return result
+    end
+    failures[#failures + 1] = ("  %s (%s)"):format(place, tostring(result):match("[^:]*$"):sub(2))
+  end
+end
+
+---Returns the namespace of the core's functions, which must already be declared.
+---@return ffi.namespace*
+function library.load()
+  local override, failures = os.getenv("LUAGRAD_LIBRARY"), {}
+  local C
+  if override and override ~= "" then
+    C = first_that_opens({ override }, failures)
+  else
+    -- An executable that holds the core also holds these modules, and no other copy is sure to match them.
+    C = first_that_opens({ PROCESS }, failures) or first_that_opens(other_places(), failures)
+  end
+  if not C then
+    local advice = "luagrad: cannot load %s; set LUAGRAD_LIBRARY to its path. Tried:\n%s"
+    error(advice:format(FILE, table.concat(failures, "\n")), 0)
+  end
+  return C
+end
+
+return library

@@ -1,0 +1,134 @@
+-- Normalizing to unit length, or to zero mean and unit variance with a learned scale and shift.
+
+local check = require("luagrad.check")
+local core = require("luagrad.core")
+local errors = require("luagrad.errors")
+local lists = require("luagrad.lists")
+local native = require("luagrad.native")
+local operands = require("luagrad.operands")
+local options = require("luagrad.options")
+local shapes = require("luagrad.shapes")
+
+---@class luagrad.Tensor
+local Tensor = require("luagrad.tensor")
+
+local KEEP = { keepdim = true }
+
+local normalize_options = options.define({ p = { check.number, 2 }, eps = { check.non_negative, 1e-12 } })
+
+local layer_norm_options = options.define({
+  weight = { check.tensor },
+  bias = { check.tensor },
+  eps = { check.non_negative, 1e-5 },
+})
+
+local batch_norm_options = options.define({
+  weight = { check.tensor },
+  bias = { check.tensor },
+  training = { check.boolean, false },
+  momentum = { check.fraction, 0.1 },
+  eps = { check.non_negative, 1e-5 },
+})
+
+local function moments(x, dims)
+  local mean = x:mean(dims, KEEP)
+  local centered = x - mean
+  return centered, centered:square():mean(dims, KEEP), mean
+end
+
+---Scales the vectors along `dim` to a p-norm of 1.
+---```lua
+---lg.tensor({ { 3, 4 } }):normalize() --> {{0.6, 0.8}}
+---```
+---@param dim? integer 2 by default
+---@param opts? { p: number?, eps: number? } p is 2 by default; eps, the least norm to divide by, is 1e-12
+---@return luagrad.Tensor
+function Tensor:normalize(dim, opts)
+  dim, opts = options.after(dim, opts)
+  local given = normalize_options(opts)
+  return operands.evaluate(self, function(x)
+    return x / x:norm(dim or 2, { p = given.p, keepdim = true }):clamp(given.eps)
+  end)
+end
+
+---Normalizes over the last dims to zero mean and unit variance, then scales and shifts.
+---```lua
+---lg.tensor({ 10, 30 }):layer_norm({ 2 }) --> {-1, 1}
+---```
+---@param shape integer|integer[] the sizes of those dims
+---@param opts? { weight: luagrad.Tensor?, bias: luagrad.Tensor?, eps: number? } eps is 1e-5 by default
+---@return luagrad.Tensor
+function Tensor:layer_norm(shape, opts)
+  local given, sizes = layer_norm_options(opts), check.integers("a size", shape)
+  local first = self.ndim - #sizes + 1
+  if #sizes == 0 or first < 1 or not shapes.equal(lists.slice(self.shape, first), sizes) then
+    errors.raise("the shape %s does not end in %s", shapes.format(self.shape), shapes.format(sizes))
+  end
+  return operands.evaluate(self, function(x)
+    local centered, variance = moments(x, lists.range(first, x.ndim))
+    local y = centered * (variance + given.eps):rsqrt()
+    y = given.weight and y * check.shaped(given.weight, sizes, "the weight") or y
+    return given.bias and y + check.shaped(given.bias, sizes, "the bias") or y
+  end)
+end
+
+-- A vector with an entry for each channel of `x`, shaped to broadcast against it.
+local function per_channel(vector, x, what)
+  local channels = x:size(2)
+  if not shapes.equal(check.tensor(vector, what).shape, { channels }) then
+    local message = "the input %s has %d channels, but %s has the shape %s"
+    errors.raise(message, shapes.format(x.shape), channels, what, shapes.format(vector.shape))
+  end
+  check.same_device(x, vector)
+  return core.reshape(vector, shapes.along(x.ndim, 2, channels))
+end
+
+local function blend_into(running, value, momentum)
+  running:assign(running:lerp(value:flatten(), momentum))
+end
+
+local function batch_moments(x, running_mean, running_var, momentum)
+  local count = x:numel() / x:size(2)
+  if count < 2 then
+    errors.raise("training needs more than one value a channel, but the shape is %s", shapes.format(x.shape))
+  end
+  local centered, variance, mean = moments(x, lists.without(lists.range(1, x.ndim), { 2 }))
+  if running_mean then
+    native.without_grad(function()
+      blend_into(running_mean, mean, momentum)
+      blend_into(running_var, variance * (count / (count - 1)), momentum)
+    end)
+  end
+  return centered, variance
+end
+
+---Normalizes each channel of `{ batch, channels, ... }`, then scales and shifts it. In training it uses the batch's own
+---mean and variance and moves the running ones, if given, toward them. Otherwise it uses the running ones.
+---```lua
+---local mean, var = lg.zeros(1), lg.ones(1)
+---lg.tensor({ { 10 }, { 30 } }):batch_norm(mean, var, { training = true }), mean --> {{-1}, {1}}, {2}
+---```
+---@param running_mean? luagrad.Tensor
+---@param running_var? luagrad.Tensor
+---@param opts? { weight: luagrad.Tensor?, bias: luagrad.Tensor?, training: boolean?, momentum: number?, eps: number? }
+---@return luagrad.Tensor
+function Tensor:batch_norm(running_mean, running_var, opts)
+  local given = batch_norm_options(opts)
+  check.rank(self, 2, nil, "the input")
+  local weight = given.weight and per_channel(given.weight, self, "the weight")
+  local bias = given.bias and per_channel(given.bias, self, "the bias")
+  local has_running = running_mean or running_var or not given.training
+  local mean = has_running and per_channel(running_mean, self, "the running mean")
+  local variance = has_running and per_channel(running_var, self, "the running variance")
+  return operands.evaluate(self, function(x)
+    local centered
+    if given.training then
+      centered, variance = batch_moments(x, running_mean, running_var, given.momentum)
+    else
+      centered = x - mean
+    end
+    local scale = (variance + given.eps):rsqrt()
+    local y = centered * (weight and scale * weight or scale)
+    return bias and y + bias or y
+  end)
+end

@@ -1,0 +1,96 @@
+-- Padding with a value, a reflection or the edge. The core pads with zeros; the rest is made of that or of joins.
+
+local check = require("luagrad.check")
+local core = require("luagrad.core")
+local errors = require("luagrad.errors")
+local lg = require("luagrad.namespace")
+local lists = require("luagrad.lists")
+local operands = require("luagrad.operands")
+local options = require("luagrad.options")
+local shapes = require("luagrad.shapes")
+local view = require("luagrad.view")
+
+---@class luagrad.Tensor
+local Tensor = require("luagrad.tensor")
+
+local padding = {}
+
+---Pads the last `#before` dims with `value`, an operand that is 0 by default. With nothing to add, returns `t` itself.
+---@return luagrad.Tensor
+function padding.constant(t, before, after, value)
+  if math.max(0, unpack(lists.join(before, after))) == 0 then
+    return t
+  end
+  local untouched = lists.filled(t.ndim - #before, 0)
+  before, after = lists.join(untouched, before), lists.join(untouched, after)
+  local padded = core.pad(t, before, after)
+  if not value then
+    return padded
+  end
+  local inside = core.pad(core.full(t.shape, 1, "bool", t.device, true), before, after)
+  return core.where(inside, padded, operands.to_tensor(value, t.dtype, t.device))
+end
+
+local MARGINS = {}
+
+function MARGINS.reflect(t, dim, before, after)
+  local size = t:size(dim)
+  if math.max(before, after) >= size then
+    errors.raise("a reflection of dim %d of %s can be at most %d wide", dim, shapes.format(t.shape), size - 1)
+  end
+  return view.narrow(t, dim, 2, before):flip(dim), view.narrow(t, dim, size - after, after):flip(dim)
+end
+
+function MARGINS.replicate(t, dim, before, after)
+  local first, last = t:narrow(dim, 1, 1), t:narrow(dim, -1, 1)
+  return first:expand(lists.with(t.shape, dim, before)), last:expand(lists.with(t.shape, dim, after))
+end
+
+local function with_margins(t, before, after, margins_of)
+  for i = 1, #before do
+    local dim = t.ndim - #before + i
+    if before[i] + after[i] > 0 then
+      local leading, trailing = margins_of(t, dim, before[i], after[i])
+      t = lg.cat({ leading, t, trailing }, dim)
+    end
+  end
+  return t
+end
+
+local function read_widths(widths, ndim)
+  if #check.list(widths, "the widths") > ndim then
+    errors.raise("there are %d pairs of widths for %d dims", #widths, ndim)
+  end
+  local before, after = {}, {}
+  for i, pair in ipairs(widths) do
+    if type(pair) ~= "table" or #pair ~= 2 then
+      errors.raise("the widths must be pairs, one for each dim, as in { { 1, 1 }, { 0, 2 } }")
+    end
+    before[i], after[i] = check.count(pair[1], "a width"), check.count(pair[2], "a width")
+  end
+  return before, after
+end
+
+local pad_options = options.define({
+  mode = { check.one_of({ "constant", "reflect", "replicate" }), "constant" },
+  value = { options.any, 0 },
+})
+
+---Adds elements before and after each dim.
+---```lua
+---lg.range(1, 3):pad({ { 1, 2 } }) --> {0, 1, 2, 3, 0, 0}
+---lg.range(1, 3):pad({ { 1, 2 } }, { mode = "reflect" }) --> {2, 1, 2, 3, 2, 1}
+---```
+---@param widths integer[][] `{ before, after }` for each dim in order; with fewer pairs, for the last dims
+---@param opts? { mode: "constant"|"reflect"|"replicate"?, value: number|boolean? } the constant is 0 by default
+---@return luagrad.Tensor
+function Tensor:pad(widths, opts)
+  local given, before, after = pad_options(opts), read_widths(widths, self.ndim)
+  if given.mode ~= "constant" then
+    return with_margins(self, before, after, MARGINS[given.mode]):clone()
+  end
+  local value = check.element(given.value, self.dtype, "the value")
+  return padding.constant(self, before, after, value ~= 0 and value):clone()
+end
+
+return padding

@@ -1,0 +1,82 @@
+-- Tensors of positions. Users give positions that count from 1; these are checked and become offsets, which count
+-- from 0, and which the core reads and writes by.
+
+local check = require("luagrad.check")
+local core = require("luagrad.core")
+local dtypes = require("luagrad.dtypes")
+local errors = require("luagrad.errors")
+local host = require("luagrad.host")
+local lists = require("luagrad.lists")
+local operands = require("luagrad.operands")
+local shapes = require("luagrad.shapes")
+
+local positions = {}
+
+---@alias luagrad.Positions luagrad.Tensor|table a tensor or a Lua list of whole numbers, counting from 1
+
+---The positions as a tensor, on the device of `t`, the tensor that they are for.
+---@return luagrad.Tensor
+function positions.tensor(given, t)
+  if type(given) == "table" then
+    return host.to_tensor(given, "float64", t.device)
+  elseif not core.is_tensor(given) or given.dtype == "bool" then
+    errors.raise("the positions must be a tensor or a list of whole numbers, not %s", check.show(given))
+  end
+  check.same_device(t, given)
+  return core.convert(given:detach(), dtypes.working(given.dtype))
+end
+
+---The mask of the positions that are whole numbers in 1..size.
+---@return luagrad.Tensor
+function positions.are_within(index, size)
+  local within = index:ge(operands.ONE):logical_and(index:le(size))
+  return dtypes.is_float(index.dtype) and within:logical_and(index:floor():eq(index)) or within
+end
+
+---The offsets of positions that are known to be in 1..size.
+---@return luagrad.Tensor
+function positions.to_offsets(index, size)
+  return core.convert(index, dtypes.position(size)) - operands.ONE
+end
+
+---The offsets of a user's positions for `t`, which must be in 1..size.
+---@param noun? string what to call a position in the error
+---@return luagrad.Tensor
+function positions.offsets(given, t, size, noun)
+  local index = positions.tensor(given, t)
+  local fault = dtypes.is_float(index.dtype) and "is not a whole number in" or "is outside"
+  core.require(positions.are_within(index, size), index, ("%s %%s %s 1..%d"):format(noun or "position", fault, size))
+  return positions.to_offsets(index, size)
+end
+
+---The offsets 0..size - 1 along `dim` of `ndim` dims, to broadcast against a tensor.
+---@return luagrad.Tensor
+function positions.along(ndim, dim, size, device)
+  return core.reshape(core.iota(size, dtypes.position(size), device), shapes.along(ndim, dim, size))
+end
+
+-- Offsets of any shape as an index for gather and scatter, which picks whole slices along `dim`.
+local function spread(offsets, shape, dim)
+  local count = offsets:numel()
+  return core.expand(core.reshape(offsets, shapes.along(#shape, dim, count)), lists.with(shape, dim, count))
+end
+
+---The shape of the slices of `t` at the offsets: theirs takes the place of `dim`.
+function positions.taken_shape(t, dim, offsets)
+  return lists.splice(t.shape, dim, dim, offsets.shape)
+end
+
+---The slices of `t` along `dim` at the offsets.
+---@return luagrad.Tensor
+function positions.take(t, dim, offsets)
+  return core.reshape(core.gather(t, dim, spread(offsets, t.shape, dim)), positions.taken_shape(t, dim, offsets))
+end
+
+---A copy of `t` with `values`, of the shape that `take` gives, in those slices.
+---@return luagrad.Tensor
+function positions.put(t, dim, offsets, values)
+  local index = spread(offsets, t.shape, dim)
+  return core.scatter(t, dim, index, core.reshape(values, index.shape), false)
+end
+
+return positions

@@ -1,0 +1,133 @@
+-- The settings, from the environment and from `lg.configure`, and the counters of `lg.stats`.
+
+local check = require("luagrad.check")
+local context = require("luagrad.context")
+local errors = require("luagrad.errors")
+local ffi = require("ffi")
+local native = require("luagrad.native")
+local options = require("luagrad.options")
+local persistent = require("luagrad.persistent")
+local recording = require("luagrad.recording")
+
+---@class luagrad
+local lg = require("luagrad.namespace")
+
+local settings = {}
+
+---@alias luagrad.Device "cpu"|"interp"
+
+---@class luagrad.Settings
+---@field device? luagrad.Device where new tensors go; `interp` never compiles
+---@field threads? integer 0, the default, for the cores that the process may use
+---@field debug? integer 1 devices and compiles, 2 a line a kernel, 3 optimizations, 4 source
+---@field beam? integer width of the kernel search; only 0, which is off
+---@field cc? string the kernel compiler; "", the default, for the newest `clang-N`, else clang, gcc or cc
+---@field cache_dir? string "", the default, for `luagrad` under the XDG cache folder
+---@field gc? "auto"|"manual" whether to step Lua's collector as native memory grows
+---@field eager_compile? boolean|0|1 on `cpu`, compile even work small enough to interpret
+
+local function up_to(most)
+  return check.that("a whole number from 0 to " .. most, function(value)
+    return type(value) == "number" and value % 1 == 0 and value >= 0 and value <= most
+  end)
+end
+
+local no_search = check.that("0, as there is no kernel search", function(value)
+  return rawequal(value, 0)
+end)
+
+local path = check.that("a path", function(value)
+  return type(value) == "string" and not value:find("%z")
+end)
+
+local function switch(value, what)
+  if rawequal(value, 0) or rawequal(value, 1) then
+    return value == 1
+  end
+  return check.that("true, false, 1 or 0", function()
+    return type(value) == "boolean"
+  end)(value, what)
+end
+
+local DECLARED = {
+  device = { check.device, "cpu" },
+  threads = { up_to(1024), 0 },
+  debug = { up_to(4), 0 },
+  beam = { no_search, 0 },
+  cc = { path, "" },
+  cache_dir = { path, "" },
+  gc = { check.one_of({ "auto", "manual" }), "auto" },
+  eager_compile = { switch, false },
+}
+local parse = options.define(DECLARED)
+
+local function apply(values)
+  local for_core = ffi.new("lg_settings", {
+    threads = values.threads,
+    debug = values.debug,
+    eager_compile = values.eager_compile,
+    cc = values.cc ~= "" and values.cc or nil,
+    cache_dir = values.cache_dir ~= "" and values.cache_dir or nil,
+  })
+  native.call(context.C.lg_configure, for_core)
+  native.keep_alive(values)
+end
+
+local function from_environment()
+  local values = {}
+  for name, setting in pairs(DECLARED) do
+    local variable, validate, default = "LUAGRAD_" .. name:upper(), setting[1], setting[2]
+    local text = os.getenv(variable) or ""
+    values[name] = default
+    if text ~= "" then
+      values[name] = validate(type(default) ~= "string" and tonumber(text) or text, variable)
+    end
+  end
+  apply(values)
+  return values
+end
+
+persistent.settings = persistent.settings or errors.named("luagrad", from_environment)()
+
+---@return luagrad.Device
+function settings.default_device()
+  return recording.watch(persistent.settings, "device")
+end
+
+---Changes settings. Each starts as the environment variable of its name, such as `LUAGRAD_THREADS`, has it.
+---```lua
+---lg.configure({ debug = 0 })
+---```
+---@param changes luagrad.Settings
+function lg.configure(changes)
+  local current, values = persistent.settings, parse(check.table(changes, "the settings"))
+  setmetatable(values, { __index = current })
+  apply(values)
+  for name, value in pairs(values) do
+    current[name] = value
+  end
+end
+
+---Counts kernels launched, batches of kernels built or loaded from disk, and bytes held now and at most.
+---```lua
+---local before = lg.stats().kernels
+---lg.ones(3):sum():realize()
+---lg.stats().kernels - before --> 1
+---```
+---@return { kernels: integer, compiles: integer, bytes: integer, peak_bytes: integer }
+function lg.stats()
+  local state = context.state
+  context.C.lg_sweep(context.pointer)
+  return { kernels = state.kernels, compiles = state.compiles, bytes = state.bytes, peak_bytes = state.peak_bytes }
+end
+
+---Waits for all work that has been started.
+---```lua
+---lg.ones(3):realize()
+---lg.synchronize()
+---```
+function lg.synchronize()
+  native.call(context.C.lg_synchronize)
+end
+
+return settings
