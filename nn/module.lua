@@ -1,0 +1,175 @@
+-- Modules: tables of tensors and other modules, with a `forward` that runs when the module is called.
+
+local check = require("luagrad.check")
+local core = require("luagrad.core")
+local errors = require("luagrad.errors")
+local lists = require("luagrad.lists")
+local recording = require("luagrad.recording")
+local state = require("luagrad.nn.state")
+local walk = require("luagrad.nn.walk")
+
+local module = {}
+
+---@class luagrad.Module
+---@field training boolean whether it is in training mode; settable
+---@field [any] any
+---@overload fun(...): ...
+local Module = errors.namespace(function(self)
+  check.table(self, "the module (call its methods with a colon)")
+end)
+
+local function is_module(value)
+  local metatable = type(value) == "table" and getmetatable(value)
+  return type(metatable) == "table" and metatable.module_name ~= nil
+end
+
+local function set_mode(root, training)
+  walk.tables(root, function(node)
+    if is_module(node) then
+      node.training = training
+    end
+  end)
+  return root
+end
+
+---Puts this module and all within it in training mode, in which they start, and returns it.
+---```lua
+---nn.Dropout():eval():train().training --> true
+---```
+---@param training? boolean false for evaluation mode
+---@return luagrad.Module
+function Module:train(training)
+  return set_mode(self, type(training) == "nil" or check.boolean(training, "the mode"))
+end
+
+---Puts this module and all within it in evaluation mode, and returns it.
+---```lua
+---nn.Sequential({ nn.Dropout() }):eval()(lg.ones(2)) --> {1, 1}
+---```
+---@return luagrad.Module
+function Module:eval()
+  return set_mode(self, false)
+end
+
+local function moved_copy(t, device)
+  local copy = t:detach():to(device)
+  if core.describe(t).was_leaf then
+    copy.requires_grad = true -- so that a frozen parameter stays a parameter
+    copy.requires_grad = t.requires_grad
+    copy.grad = t.grad and t.grad:to(device)
+  end
+  return copy
+end
+
+---Replaces every tensor within this module by a copy on `device`, and returns it. Make its optimizer afterwards.
+---```lua
+---nn.Linear(2, 2):to("interp").weight.device --> "interp"
+---```
+---@param device luagrad.Device
+---@return luagrad.Module
+function Module:to(device)
+  check.device(device, "the device")
+  local copies = {}
+  walk.tensors(self, function(t, _, owner, key)
+    if t.device ~= device then
+      local id = core.describe(t).id
+      copies[id] = copies[id] or moved_copy(t, device)
+      owner[key] = copies[id]
+    end
+  end)
+  return self
+end
+
+local function with_commas(count)
+  return (("%d"):format(count):reverse():gsub("%d%d%d", "%0,"):reverse():gsub("^,", ""))
+end
+
+local function headline(node)
+  local count = 0
+  for _, parameter in ipairs(state.parameters(node)) do
+    count = count + parameter:numel()
+  end
+  local name = is_module(node) and getmetatable(node).module_name .. "(" .. (node._arguments or "") .. ")" or "{}"
+  return count > 0 and ("%s  %s parameter%s"):format(name, with_commas(count), count > 1 and "s" or "") or name
+end
+
+-- Shows modules, the plain tables that lead to them, and the functions among list items.
+local function outline(node, indent, open)
+  local lines = {}
+  open[node] = true
+  for _, key in ipairs(walk.keys(node)) do
+    local child, label = node[key], indent .. "  " .. tostring(key) .. ": "
+    if type(child) == "table" and not open[child] then
+      local below = outline(child, indent .. "  ", open)
+      if is_module(child) or #below > 0 then
+        lines = lists.join(lines, { label .. headline(child) }, below)
+      end
+    elseif type(child) == "function" and type(key) == "number" then
+      lines[#lines + 1] = label .. (errors.name_of(child) or "function")
+    end
+  end
+  open[node] = nil
+  return lines
+end
+
+local function show(self)
+  return table.concat(lists.join({ headline(self) }, outline(self, "", {})), "\n")
+end
+
+-- Initial values are lazy. They are computed together, on the first call, rather than within every later one.
+local function realize_once(self)
+  if not rawget(self, "_realized") and not recording.is_active() then
+    core.realize(walk.list_tensors(self))
+    rawset(self, "_realized", true)
+  end
+end
+
+local function call(self, ...)
+  local forward = self.forward or errors.raise("the module %s has no forward method", getmetatable(self).module_name)
+  realize_once(self)
+  return forward(self, ...)
+end
+
+-- `training` is kept under another key, so that a recording hears of each use of it.
+local function instance_metatable(class, name)
+  local metatable = { module_name = name, __call = call, __tostring = show }
+  function metatable.__index(self, key)
+    if key == "training" then
+      return recording.watch(self, "_training")
+    end
+    return class[key]
+  end
+  function metatable.__newindex(self, key, value)
+    if key == "training" then
+      recording.watch(self, "_training")
+      key = "_training"
+    end
+    rawset(self, key, value)
+  end
+  return metatable
+end
+
+---Makes a class of modules. Calling the class makes a module and passes the arguments to its `init`; calling the module
+---runs its `forward`.
+---```lua
+---local Scale = nn.module("Scale")
+---function Scale:init(size) self.gain = nn.parameter(lg.full({ size }, 2)) end
+---function Scale:forward(x) return x * self.gain end
+---Scale(2)(lg.tensor({ 1, 2 })) --> {2, 4}
+---```
+---@param name string
+---@return luagrad.Module
+function module.define(name)
+  local class = {}
+  local metatable = instance_metatable(class, check.string(name, "the name"))
+  local construct = errors.named(name, function(_, ...)
+    local self = setmetatable({ _training = true }, metatable)
+    if self.init then
+      self:init(...)
+    end
+    return self
+  end)
+  return setmetatable(class, { __index = Module, __call = construct })
+end
+
+return module

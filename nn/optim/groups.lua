@@ -1,0 +1,62 @@
+-- Reads what an optimizer is to train: a model, or a list of models, tensors and groups with settings of their own.
+
+local check = require("luagrad.check")
+local core = require("luagrad.core")
+local errors = require("luagrad.errors")
+local options = require("luagrad.options")
+local state = require("luagrad.nn.state")
+
+local groups = {}
+
+---@class luagrad.ParameterGroup
+---@field params table|luagrad.Tensor
+---@field lr_scale? number multiplies the optimizer's rate; 1 by default
+---@field weight_decay? number the optimizer's by default
+
+local group_options = options.define({
+  params = { options.any },
+  lr_scale = { check.non_negative, 1 },
+  weight_decay = { check.non_negative },
+})
+
+local function is_plain(value)
+  return type(value) == "table" and not getmetatable(value)
+end
+
+local function is_group(value)
+  return is_plain(value) and value.params
+end
+
+local function as_groups(model)
+  if is_group(model) and (model.lr_scale or model.weight_decay) then
+    return { model }
+  end
+  local listed, has_groups = {}, false
+  for i, item in ipairs(is_plain(model) and model or {}) do
+    listed[i], has_groups = is_group(item) and item or { params = item }, has_groups or is_group(item)
+  end
+  return has_groups and check.list(model, "a list with groups in it") and listed or { { params = model } }
+end
+
+---Each parameter once, with the settings of its group.
+---@return { parameter: luagrad.Tensor, group: { lr_scale: number, weight_decay: number } }[]
+function groups.assign(model, weight_decay)
+  local members, group_of = {}, {}
+  for number, listed in ipairs(as_groups(model)) do
+    local given = group_options(listed)
+    local group = { lr_scale = given.lr_scale, weight_decay = given.weight_decay or weight_decay }
+    for _, parameter in ipairs(state.parameters({ given.params })) do
+      local id = core.describe(parameter).id
+      if group_of[id] then
+        errors.raise("a parameter is in both group %d and group %d", group_of[id], number)
+      end
+      group_of[id], members[#members + 1] = number, { parameter = parameter, group = group }
+    end
+  end
+  if #members == 0 then
+    errors.raise("there are no parameters to train in %s: make them with nn.parameter", check.show(model))
+  end
+  return members
+end
+
+return groups
