@@ -30,13 +30,15 @@ static const char *check_elementwise(const Node *n) {
     return NULL;
 }
 
-static const char *check_permute(const Node *n, const Node *x) {
+static bool is_permutation(uint64_t order, int count) {
     uint32_t seen = 0;
-    FOR(i, ndim(n)) {
-        int dim = order_at(n->arg.order, i);
-        NEED(dim < ndim(x) && !(seen >> dim & 1) && size_of(n, i) == size_of(x, dim), "not a permutation");
-        seen |= 1U << dim;
-    }
+    FOR(i, count) seen |= 1U << order_at(order, i);
+    return seen == (1U << count) - 1;
+}
+
+static const char *check_permute(const Node *n, const Node *x) {
+    NEED(is_permutation(n->arg.order, ndim(n)), "not a permutation");
+    FOR(i, ndim(n)) NEED(size_of(n, i) == size_of(x, order_at(n->arg.order, i)), "the sizes differ");
     return NULL;
 }
 
@@ -113,7 +115,9 @@ static const char *check(const Node *n) {
     NEED(op->sources == VARIADIC || n->count == op->sources, "wrong number of sources");
     NEED(is_kind(n->count ? n->src[0]->dtype : n->dtype, op->accepts), "it does not take this dtype");
     const char *complaint = n->shape ? check_shape(n->shape) : NULL;
-    if (complaint || !n->count) return complaint;
+    if (complaint) return complaint;
+    if (n->op == OP_BUFFER || n->op == OP_INPUT) NEED(is_permutation(n->arg.order, ndim(n)), "not an order of dims");
+    if (!n->count) return NULL;
     FOR(i, n->count) NEED(!n->src[i]->shape || n->src[i]->device == n->device, "the devices differ");
     if (op_is(n->op, ELEMENTWISE)) return check_elementwise(n);
     return n->shape ? check_tensor(n) : check_kernel_part(n);

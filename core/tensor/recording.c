@@ -55,7 +55,7 @@ static void bind_inside(Recording *r, Binding *b, Tensor *inside) {
 static Tape *severed(Context *ctx) { return tape_new(ctx, TAPE_SEVERED, NULL, NULL, 0, NULL); }
 
 static Node *input_for(Context *ctx, const Tensor *tensor, int binding) {
-    return leaf_like(ctx->graph, OP_INPUT, tensor->hole, (Arg){.id = binding});
+    return leaf_like(ctx->graph, OP_INPUT, tensor->hole, (Arg){.id = binding, .order = order_identity(ndim(tensor->hole))});
 }
 
 void recording_notice(Context *ctx, Tensor *tensor, bool needs_value) {
