@@ -12,7 +12,7 @@ local recording = require("luagrad.recording")
 local core = {}
 
 local C, Handle = context.C, context.Handle
-local call, make, pointers, keep_alive = native.call, native.make, native.pointers, native.keep_alive
+local call, make, keep_alive = native.call, native.make, native.keep_alive
 
 core.MAX_DIMS = tonumber(C.LG_MAX_DIMS)
 core.DEVICES = { "cpu", "interp" }
@@ -186,7 +186,7 @@ function core.pad(t, before, after)
 end
 
 function core.concatenate(parts, dim)
-  local result = make(C.lg_concatenate, #parts, pointers(parts), dim - 1)
+  local result = make(C.lg_concatenate, #parts, native.inputs(parts), dim - 1)
   keep_alive(parts)
   return result
 end
@@ -248,7 +248,7 @@ end
 -- Running
 
 function core.realize(tensors)
-  call(C.lg_realize, #tensors, pointers(tensors))
+  call(C.lg_realize, #tensors, native.inputs(tensors))
   keep_alive(tensors)
 end
 
@@ -281,7 +281,7 @@ end
 ---@return (luagrad.Tensor|false)[] gradients false for an input that `y` does not reach
 function core.grad(y, seed, inputs)
   local gradients = native.empty_handles(#inputs)
-  call(C.lg_grad, pointers(gradients), y, seed, #inputs, pointers(inputs))
+  call(C.lg_grad, native.outputs(gradients), y, seed, #inputs, native.inputs(inputs))
   keep_alive(inputs)
   return lists.map(gradients, function(gradient)
     return unless_empty(gradient) or false

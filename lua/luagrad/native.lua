@@ -89,18 +89,29 @@ function native.empty_handles(count)
   return handles
 end
 
-local Pointers = ffi.typeof("lg_handle *[?]")
+local Inputs, Outputs = ffi.typeof("const lg_handle *[?]"), ffi.typeof("lg_handle *[?]")
 
----An array of pointers to the handles. It does not keep them alive: pass the list to `keep_alive` after the call.
----@param handles luagrad.Tensor[]
----@param array? ffi.cdata* one to fill again
----@return ffi.cdata*
-function native.pointers(handles, array)
-  array = array or Pointers(#handles)
+local function point_to(handles, array)
   for i = 1, #handles do
     array[i - 1] = handles[i]
   end
   return array
+end
+
+---An array of pointers to handles for the core to read. It does not keep them alive: see `keep_alive`.
+---@param handles luagrad.Tensor[]
+---@param array? ffi.cdata* one to fill again
+---@return ffi.cdata*
+function native.inputs(handles, array)
+  return point_to(handles, array or Inputs(#handles))
+end
+
+---Likewise, to handles for the core to fill.
+---@param handles luagrad.Tensor[]
+---@param array? ffi.cdata*
+---@return ffi.cdata*
+function native.outputs(handles, array)
+  return point_to(handles, array or Outputs(#handles))
 end
 
 ---Counts as a use of its arguments, so that they cannot be collected before this point.

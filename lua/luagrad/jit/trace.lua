@@ -11,7 +11,7 @@ local tree = require("luagrad.jit.tree")
 
 local trace = {}
 
-local C, pointers = context.C, native.pointers
+local C = context.C
 local MISMATCH, ALIASED = C.LG_MISMATCH, C.LG_ALIASED
 
 ---@class luagrad.Trace
@@ -100,8 +100,8 @@ end
 function trace.record(fn, layout, tensors)
   for _ = 1, 2 do
     local result_layout, results, watches = run_recorded(fn, layout, tensors)
-    local replayer, result_pointers = context.Replayer(), pointers(results)
-    local status = C.lg_record_end(context.pointer, replayer, #results, result_pointers)
+    local replayer = context.Replayer()
+    local status = C.lg_record_end(context.pointer, replayer, #results, native.inputs(results))
     if status == C.LG_OK then
       return {
         replayer = replayer,
@@ -109,8 +109,8 @@ function trace.record(fn, layout, tensors)
         arguments = layout,
         results = result_layout,
         result_count = #results,
-        argument_pointers = pointers(tensors),
-        result_pointers = result_pointers,
+        argument_pointers = native.inputs(tensors),
+        result_pointers = native.outputs(results),
       }
     elseif status ~= ALIASED and not native.may_retry(status) then
       break
@@ -140,12 +140,13 @@ end
 ---@param recorded luagrad.Trace
 function trace.suits(recorded, layout, tensors)
   native.update_grad_mode()
-  return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.replayer, pointers(tensors))
+  return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.replayer, native.inputs(tensors))
 end
 
 local function replay(recorded, tensors)
   local results = native.empty_handles(recorded.result_count)
-  local inputs, outputs = pointers(tensors, recorded.argument_pointers), pointers(results, recorded.result_pointers)
+  local inputs = native.inputs(tensors, recorded.argument_pointers)
+  local outputs = native.outputs(results, recorded.result_pointers)
   local status = native.call(C.lg_replay, recorded.replayer, inputs, outputs)
   native.keep_alive(tensors)
   return status ~= MISMATCH and tree.build(recorded.results, results) or nil
