@@ -20,6 +20,11 @@ local function is_automatic()
   return not persistent.settings or persistent.settings.gc == "auto"
 end
 
+local function is_running()
+  ---@diagnostic disable-next-line: param-type-mismatch -- LuaJIT 2.1 has this option of Lua 5.2
+  return collectgarbage("isrunning")
+end
+
 -- Asking for as many kilobytes as Lua's heap holds takes the collector through at least one cycle.
 local function step(growth)
   local heap_kilobytes = collectgarbage("count")
@@ -31,7 +36,7 @@ end
 ---Called before each native call that may allocate.
 function collector.keep_pace()
   local growth = held() - baseline
-  if growth > STEP_BYTES and is_automatic() and collectgarbage("isrunning") then
+  if growth > STEP_BYTES and is_automatic() and is_running() then
     step(growth)
   end
   if growth < 0 or growth > STEP_BYTES then
@@ -45,9 +50,10 @@ function collector.collect()
   if not is_automatic() then
     return false
   end
-  local was_running = collectgarbage("isrunning")
+  local was_running = is_running()
   collectgarbage()
   collectgarbage() -- for what only the finalizers of the first pass let go
+  context.C.lg_sweep(context.pointer)
   if not was_running then
     collectgarbage("stop")
   end

@@ -4,11 +4,8 @@ local errors = require("luagrad.errors")
 
 local dtypes = {}
 
----@alias luagrad.DType
----| "bool"
----| "int8" | "int16" | "int32" | "int64"
----| "uint8" | "uint16" | "uint32" | "uint64"
----| "float16" | "bfloat16" | "float32" | "float64"
+---@alias luagrad.IntegerType "int8"|"int16"|"int32"|"int64"|"uint8"|"uint16"|"uint32"|"uint64"
+---@alias luagrad.DType "bool"|luagrad.IntegerType|"float16"|"bfloat16"|"float32"|"float64"
 
 local BOOL, INTEGER, FLOAT = 1, 2, 3
 
@@ -43,16 +40,19 @@ function dtypes.is_half(dtype)
 end
 
 ---The type that `/` or `exp` gives.
+---@return luagrad.DType
 function dtypes.floating(dtype)
   return dtypes.is_float(dtype) and dtype or "float32"
 end
 
 ---The type to take the intermediate steps of a formula in.
+---@return luagrad.DType
 function dtypes.working(dtype)
   return dtypes.is_half(dtype) and "float32" or dtype
 end
 
 ---The type of positions up to `size`.
+---@return luagrad.DType
 function dtypes.position(size)
   return size < 2 ^ 31 and "int32" or "int64"
 end
@@ -68,6 +68,7 @@ function dtypes.holds(dtype, value)
   return of.kind ~= INTEGER or (value >= of.low or value > of.low - 1) and value < of.limit
 end
 
+---@return any dtype
 local function promote_integers(a, b)
   if (types[a].low < 0) == (types[b].low < 0) then
     return types[a].bytes > types[b].bytes and a or b
@@ -83,6 +84,7 @@ local function promote_integers(a, b)
 end
 
 ---The common type of two tensors of equal standing.
+---@return luagrad.DType
 function dtypes.promote(a, b)
   local of_a, of_b = types[a], types[b]
   if a == b or of_a.kind ~= of_b.kind then
@@ -96,11 +98,13 @@ function dtypes.promote(a, b)
 end
 
 ---The common type of a tensor and a 0-d tensor, which counts only if it is of a higher kind.
+---@return luagrad.DType
 function dtypes.promote_with_scalar(dtype, scalar)
   return types[scalar].kind > types[dtype].kind and scalar or dtype
 end
 
 ---The common type of a tensor and a Lua number or boolean. A whole number that does not fit widens the type.
+---@return luagrad.DType
 function dtypes.promote_with_value(dtype, value)
   if types[dtype].kind == FLOAT or type(value) == "boolean" then
     return dtype

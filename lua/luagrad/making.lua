@@ -20,8 +20,8 @@ local parse = options.define({
 
 ---Makes a tensor with `build(dtype, device)`, as the options say.
 ---@param opts luagrad.TensorOptions?
----@param default_dtype luagrad.DType?
----@param build fun(dtype: luagrad.DType, device: luagrad.Device): luagrad.Tensor
+---@param default_dtype luagrad.DType? nil leaves the choice to `build`
+---@param build fun(dtype: any, device: luagrad.Device): luagrad.Tensor
 ---@param default_device luagrad.Device?
 ---@return luagrad.Tensor
 function making.tensor(opts, default_dtype, build, default_device)

@@ -61,7 +61,7 @@ local function common_of_tensors(a, b)
 end
 
 ---The dtype and device for an operation on `a` and `b`. If neither is a tensor there is no device.
----@return luagrad.DType, luagrad.Device
+---@return luagrad.DType, luagrad.Device?
 function operands.common(a, b)
   if not is_tensor(a) then
     a, b = b, a
@@ -73,7 +73,7 @@ function operands.common(a, b)
     return dtypes.promote_with_value(dtype, value_of(b)), device
   end
   local both_boolean = type(value_of(a)) == "boolean" and type(value_of(b)) == "boolean"
-  return both_boolean and "bool" or "float32", nil --[[@as any]]
+  return both_boolean and "bool" or "float32"
 end
 
 ---The operand as a tensor of the given dtype.

@@ -56,7 +56,7 @@ end
 ---Reads Fashion-MNIST, by default from where Debian's package `dataset-fashion-mnist` puts it.
 ---```lua
 ---local train, test = lg.data.fashion_mnist()
----#train.images, test.classes[test.labels[1]:item()] --> 60000, "Ankle boot"
+---train.images[1].shape, test.classes[test.labels[1]:item()] --> {1, 28, 28}, "Ankle boot"
 ---```
 ---@param opts? { folder: string? } a folder with the four IDX files, gzipped or not
 ---@return luagrad.Dataset train, luagrad.Dataset test

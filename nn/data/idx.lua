@@ -39,7 +39,7 @@ end
 -- The buffer is not on Lua's heap, so that it can go as soon as the tensor has its copy.
 local function read_elements(read, path, shape)
   local count = shapes.count(shape)
-  local buffer = count < 2 ^ 48 and ffi.C.luagrad_malloc(count + 1) or nil
+  local buffer = ffi.C.luagrad_malloc(math.min(count + 1, 2 ^ 62)) --[[@as any]]
   if buffer == nil then
     errors.raise("%s is corrupt, or too large for memory: its header says %s", path, shapes.format(shape))
   end
@@ -51,7 +51,7 @@ local function read_elements(read, path, shape)
     errors.raise("%s is corrupt: it goes on after the %d bytes of %s", path, count, shapes.format(shape))
   end
   local t = core.from_host(buffer, shape, "uint8", settings.default_device())
-  ffi.C.luagrad_free(ffi.gc(buffer, nil))
+  ffi.C.luagrad_free(ffi.gc(buffer, nil --[[@as any]]))
   return t
 end
 

@@ -140,7 +140,8 @@ end
 ---@param recorded luagrad.Trace
 function trace.suits(recorded, layout, tensors)
   native.update_grad_mode()
-  return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.replayer, native.inputs(tensors))
+  local inputs = native.inputs(tensors)
+  return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.replayer, inputs)
 end
 
 local function replay(recorded, tensors)
