@@ -1,0 +1,74 @@
+-- The library as a guest: in the luagrad executable and in stock LuaJIT, reloaded, and set up by the environment.
+
+local system = require("spec.support.system")
+
+local STOCK = "LUA_PATH='build/lua/?.lua;build/lua/?/init.lua' luajit -e "
+
+describe("the luagrad executable", function()
+  it("prints a small sum without compiling, or loading what it does not need", function()
+    local output, status = system.run_lua(
+      [[
+      print(lg.tensor({ 1, 2 }):sum())
+      print(lg.stats().compiles, package.loaded["luagrad.nn"], package.loaded["luagrad.data"])
+    ]],
+      "LUAGRAD_EAGER_COMPILE=0"
+    )
+    assert.are.same({ "3  float32 {} on cpu\n0\tnil\tnil\n", 0 }, { output, status })
+  end)
+
+  it("reports an error at the line of the script, even of one in a folder named luagrad", function()
+    local folder = system.make_folder()
+    finally(function()
+      system.remove_folder(folder)
+    end)
+    system.run("mkdir " .. system.quote(folder .. "/luagrad"))
+    system.write(folder .. "/luagrad/train.lua", 'local lg = require("luagrad")\nlg.ones(2):matmul(lg.ones(3))\n')
+    local command = 'luagrad="$PWD/%s" && cd %s && "$luagrad" luagrad/train.lua'
+    local output, status = system.run(command:format(system.LUAGRAD, system.quote(folder)))
+    assert.matches("luagrad/train.lua:2: matmul: inner sizes differ: {2} and {3}", output, 1, true)
+    assert.are.equal(1, status)
+  end)
+end)
+
+describe("the library", function()
+  it("sets no global", function()
+    local output = system.run(STOCK .. system.quote([[
+      setmetatable(_G, { __newindex = function(_, name) error("set " .. name) end })
+      local lg = require("luagrad")
+      print(lg.nn and lg.optim and lg.data and lg.progress and tostring(lg.ones(1)) and "loaded")
+    ]]))
+    assert.are.equal("loaded\n", output)
+  end)
+
+  it("survives a reload, with its tensors and settings", function()
+    local output = system.run_lua([[
+      lg.configure({ device = "interp" })
+      local old = lg.ones(2)
+      for name in pairs(package.loaded) do
+        if name:find("^luagrad") then package.loaded[name] = nil end
+      end
+      local new = require("luagrad")
+      collectgarbage()
+      print(rawequal(new, lg), (old + new.ones(2) + lg.ones(2)):sum())
+    ]])
+    assert.are.equal("false\t6  float32 {} on interp\n", output)
+  end)
+
+  it("lists where it looked for a native library that is missing", function()
+    local output = system.run("LUAGRAD_LIBRARY=/nowhere/lib.so " .. STOCK .. [['require("luagrad")']])
+    assert.matches("cannot load .* Tried:\n  /nowhere/lib.so", output)
+  end)
+end)
+
+describe("settings", function()
+  it("come from the environment, and a bad one is named", function()
+    assert.are.equal("interp\n", (system.run_lua("print(lg.ones(1).device)", "LUAGRAD_DEVICE=interp")))
+    assert.matches('LUAGRAD_THREADS must be a whole number.*"many"', (system.run_lua("", "LUAGRAD_THREADS=many")))
+  end)
+
+  it("make debug 2 print a line a kernel, where by default nothing is printed", function()
+    local code = "lg.tensor({ 1, 2 }):exp():realize()"
+    assert.are.equal("", (system.run_lua(code, "LUAGRAD_DEBUG=0")))
+    assert.matches("GFLOPS", (system.run_lua(code, "LUAGRAD_DEBUG=2")))
+  end)
+end)

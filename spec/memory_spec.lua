@@ -1,0 +1,52 @@
+-- Work and memory at sizes where lazy libraries tend to fail.
+
+local expect = require("spec.support.expect")
+local lg = require("luagrad")
+local system = require("spec.support.system")
+
+describe("large work", function()
+  it("stacks 10,000 tensors", function()
+    local parts = {}
+    for k = 1, 10000 do
+      parts[k] = lg.tensor({ k }, { dtype = "int32" })
+    end
+    assert.are.equal(50005000, lg.stack(parts):sum():item())
+  end)
+
+  it("takes 200,000 unread steps", function()
+    local s = lg.zeros(1)
+    for _ = 1, 200000 do
+      s = s + 1
+    end
+    assert.are.equal(200000, s:item())
+  end)
+
+  it("keeps a long float sum accurate #kernels", function()
+    expect.close(lg.full({ 2 ^ 25 }, 0.1):realize():mean(), 0.1, 1e-6)
+  end)
+end)
+
+describe("the collector", function()
+  -- The most that is held while 400 MB of results are dropped.
+  local function peak_megabytes(before, environment)
+    local output = system.run_lua(before .. [[
+      local x = lg.rand(2 ^ 18):realize()
+      for _ = 1, 400 do lg.realize(x * 2) end
+      io.write(lg.stats().peak_bytes / 2 ^ 20, " ", tostring(collectgarbage("isrunning")))
+    ]], environment)
+    return assert(tonumber(output:match("^%S+")), output), output:match("%S+$")
+  end
+
+  it("is driven by native memory, however large Lua's own heap", function()
+    assert.is_true(peak_megabytes("local heap = {} for i = 1, 2e5 do heap[i] = { i } end ") < 100)
+  end)
+
+  it("stays stopped if it was stopped", function()
+    local megabytes, running = peak_megabytes('collectgarbage("stop") ')
+    assert.is_true(megabytes >= 400 and running == "false")
+  end)
+
+  it("is left alone when the setting is manual", function()
+    assert.is_true(peak_megabytes('collectgarbage("setpause", 1e5) collectgarbage() ', "LUAGRAD_GC=manual") >= 400)
+  end)
+end)

@@ -1,0 +1,47 @@
+-- Scratch folders, files, and scripts run in a process of their own.
+
+local system = {}
+
+system.LUAGRAD = "build/bin/luagrad"
+
+function system.quote(text)
+  return "'" .. text:gsub("'", [['\'']]) .. "'"
+end
+
+---Runs a shell command.
+---@return string output stdout and stderr together, integer status
+function system.run(command)
+  local pipe = assert(io.popen(("(%s) 2>&1; echo :$?"):format(command)))
+  local output, status = pipe:read("*a"):match("^(.*):(%d+)\n$")
+  pipe:close()
+  return output, tonumber(status)
+end
+
+---Runs Lua code in `luagrad`, with the library as `lg`. `prefix` is shell text, such as variables to set.
+function system.run_lua(code, prefix)
+  local script = system.quote('local lg = require("luagrad") ' .. code)
+  return system.run(("%s %s -e %s"):format(prefix or "", system.LUAGRAD, script))
+end
+
+function system.make_folder()
+  return (system.run("mktemp -d"):gsub("\n$", ""))
+end
+
+function system.remove_folder(path)
+  system.run(("chmod -R u+w %s; rm -r %s"):format(system.quote(path), system.quote(path)))
+end
+
+function system.read(path)
+  local file = assert(io.open(path, "rb"))
+  local text = file:read("*a")
+  file:close()
+  return text
+end
+
+function system.write(path, text)
+  local file = assert(io.open(path, "wb"))
+  file:write(text)
+  file:close()
+end
+
+return system
