@@ -10,10 +10,7 @@
  * columns past the end are computed on harmless values and never stored. */
 #include "codegen/tiling.h"
 
-#include "rewrite/linear.h"
-
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct Lowering {
     Program *p;
@@ -48,12 +45,12 @@ static Node *at_k(const Lowering *l, Node *operand) {
 static Node *k_size(const Lowering *l, int i) { return along(l->g, l->t.k->src[i]->src[0], &l->t.batch, l->batch); }
 
 /* Opens the loops within a block of k, and returns the position in the block. */
-static Node *open_k(Lowering *l, int unroll) {
+static Node *open_k(Lowering *l) {
     Graph *g = l->g;
     Node *position = integer(g, 0);
     for (int i = l->t.k_cut; i < l->t.k->count; i++) {
         bool is_cut = i == l->t.k_cut;
-        Node *trip = program_loop(l->p, is_cut ? l->k_length : k_size(l, i), i == l->t.k->count - 1 ? unroll : 1);
+        Node *trip = program_loop(l->p, is_cut ? l->k_length : k_size(l, i));
         l->k_trips[i] = is_cut ? add(g, l->k_start, trip) : trip;
         position = add(g, times(g, position, trips(l->t.k->src[i])), trip);
     }
@@ -80,12 +77,12 @@ static void pack_vector(Lowering *l, Node *k, const Stretch *s) {
 static void pack_b(Lowering *l) {
     Node *load = widest_load(l->g, l->t.b, UINT64_MAX);
     if (load && average_stride(l->g, load->src[0], LAST(l->t.n.loops)) <= 1) {
-        Node *k = open_k(l, 1);
+        Node *k = open_k(l);
         EACH_STRETCH(s, l->p, l->columns, 1) pack_vector(l, k, &s);
         close_k(l);
     } else {
         EACH_STRETCH(s, l->p, l->columns, 1) {
-            pack_vector(l, open_k(l, 1), &s);
+            pack_vector(l, open_k(l), &s);
             close_k(l);
         }
     }
@@ -102,7 +99,7 @@ static Node *packed_a_at(const Lowering *l, Node *k, int row) {
 }
 
 static void pack_a(Lowering *l, Node *first_row) {
-    Node *k = open_k(l, 1);
+    Node *k = open_k(l);
     FOR(row, l->t.rows) program_put(l->p, SCRATCH, packed_a_at(l, k, row), a_at(l, first_row, row), NULL, false);
     close_k(l);
 }
@@ -125,7 +122,7 @@ static void sum_tile(Lowering *l, Node *first_row, Node *result_row, Node *panel
     Node *column = add(g, times(g, panel, l->width), program_lane(p)), *always = boolean(g, true);
     FOR(i, rows * vectors) sums[i] = program_declare(p, const_like(g, l->sum, 0), true);
 
-    Node *k = open_k(l, getenv("UN") ? atoi(getenv("UN")) : 1);
+    Node *k = open_k(l);
     FOR(v, vectors) b[v] = fetch(l, packed_b_at(l, k, plus(g, column, (int64_t)v * p->lanes)), always);
     FOR(row, rows) {
         Node *a = l->t.packs_a ? fetch(l, packed_a_at(l, k, row), always) : a_at(l, first_row, row);
@@ -147,7 +144,7 @@ static void store_rows(Lowering *l, Node *first_row, Node *result_row) {
     Program *p = l->p;
     Graph *g = l->g;
     int depth = kernel_loops(l->kernel)->count;
-    Node *row = program_loop(p, piece_length(g, l->t.m.size, l->t.rows, first_row), 1);
+    Node *row = program_loop(p, piece_length(g, l->t.m.size, l->t.rows, first_row));
     EACH_STRETCH(s, p, l->columns, 1) {
         Node *result = fetch(l, result_at(l, add(g, result_row, row), add(g, s.first, program_lane(p))), boolean(g, true));
         Node *column = fresh_range(g, l->kernel, l->columns);
@@ -163,10 +160,10 @@ static void run_k_block(Lowering *l, Node *is_first, Node *is_last) {
     Program *p = l->p;
     Graph *g = l->g;
     Node *rows = piece_length(g, l->t.m.size, l->t.m_block, l->m_start);
-    Node *row = times(g, program_loop(p, pieces(g, rows, l->t.rows), 1), l->t.rows);
+    Node *row = times(g, program_loop(p, pieces(g, rows, l->t.rows)), l->t.rows);
     Node *first_row = add(g, l->m_start, row), *result_row = l->t.one_k_block ? integer(g, 0) : row;
     if (l->t.packs_a) pack_a(l, first_row);
-    Node *panel = program_loop(p, pieces(g, l->columns, l->width), 1);
+    Node *panel = program_loop(p, pieces(g, l->columns, l->width));
     sum_tile(l, first_row, result_row, panel, unary(g, OP_NOT, is_first));
     program_close(p);
     program_if(p, is_last);
@@ -182,7 +179,7 @@ static void open_k_blocks(Lowering *l, Node **is_first, Node **is_last) {
     FOR(i, l->t.k_cut + 1) {
         int64_t piece = i == l->t.k_cut ? l->t.k_piece : 1;
         Node *size = k_size(l, i), *count = FORMULA(g, "max(x, 1)", .x = pieces(g, size, piece));
-        Node *block = program_loop(l->p, count, 1);
+        Node *block = program_loop(l->p, count);
         *is_first = FORMULA(g, "p && x == 0", .p = *is_first, .x = block);
         *is_last = FORMULA(g, "p && x == n - 1", .p = *is_last, .x = block, .n = count);
         l->k_trips[i] = l->k_start = times(g, block, piece);

@@ -47,7 +47,7 @@ typedef struct Nest {
 static void sort_row(Program *p, Node *sorted, Node *loop) {
     Graph *g = p->g;
     program_scratch(p, UINT64, 4 * trips(loop));
-    Node *trip = program_loop(p, loop->src[0], 1), *at = times(g, trip, 2);
+    Node *trip = program_loop(p, loop->src[0]), *at = times(g, trip, 2);
     program_put(p, SCRATCH, at, cast(g, UINT64, replace(g, sorted->src[0], loop, trip)), NULL, false);
     program_put(p, SCRATCH, plus(g, at, 1), cast(g, UINT64, trip), NULL, false);
     program_close(p);
@@ -59,14 +59,14 @@ static Node *open_loop(Program *p, Node *work, Node *loop) {
     Graph *g = p->g;
     Nodes scans = walk_find(g->arena, work, OP_SO_FAR), sorts = walk_find(g->arena, work, OP_SORTED);
     Node *row = !loop->arg.ordered ? NULL : scans.count ? scans.at[0] : sorts.count ? sorts.at[0] : NULL;
-    if (!row) return replace(g, work, loop, program_loop(p, loop->src[0], 1));
+    if (!row) return replace(g, work, loop, program_loop(p, loop->src[0]));
 
     Node *total = NULL, *value;
     if (row->op == OP_SORTED)
         sort_row(p, row, loop);
     else
         total = program_declare(p, constant(g, row->dtype, op_identity(row->arg.combine, row->dtype)), false);
-    Node *trip = program_loop(p, loop->src[0], 1);
+    Node *trip = program_loop(p, loop->src[0]);
     if (total) {
         value = binary(g, row->arg.combine, program_declare(p, total, false), replace(g, row->src[0], loop, trip));
         program_assign(p, total, value);

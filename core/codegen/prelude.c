@@ -19,8 +19,6 @@ const char render_prelude[] =
     "#define SELECT(t, bits, mask, a, b) ({ bits m_ = CONVERT(bits, mask); (t)((bits)(a) & m_ | (bits)(b) & ~m_); })\n"
     "#define EACH_LANE(t, value) ({ t r_ = {0}; for (int l = 0; l < LANES; l++) r_[l] = value; r_; })\n"
     "#define UNALIGNED(t, p) ((struct __attribute__((packed, may_alias)) { t v; } *)(p))->v\n"
-    "#define UNROLL(n) PRAGMA(GCC unroll n)\n"
-    "#define PRAGMA(text) _Pragma(#text)\n"
     /* Whether a multiply and an add are fused depends on the processor alone, never on the compiler's mood. */
     "#if !defined(__FMA__) && !defined(__aarch64__)\n"
     "#define FMA(suffix, a, b, c) ((a) * (b) + (c))\n"

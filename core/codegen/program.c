@@ -90,10 +90,10 @@ Node *program_tasks(Program *p, int64_t count) {
     return task;
 }
 
-Node *program_loop(Program *p, Node *size, int unroll) {
+Node *program_loop(Program *p, Node *size) {
     size = simplify(p->g, size);
     Node *trip = counter(p, size->max);
-    Statement loop = {.kind = LOOP, .target = trip, .count = ready(p, size), .unroll = unroll};
+    Statement loop = {.kind = LOOP, .target = trip, .count = ready(p, size)};
     open_scope(p, loop, is_integer(size, 1), size->min < 1);
     return simplify(p->g, trip);
 }

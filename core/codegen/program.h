@@ -18,9 +18,9 @@ typedef enum {
     ASSIGN,  /* likewise */
     PUT,     /* buffer[target] = value, or += with `adds`; `count` lanes of a vector */
     SORT,    /* `count` pairs of uint64 at the start of scratch, by their first halves, with as much room again */
-    LOOP,    /* the counter target, from 0 to its size */
+    LOOP,    /* the counter target, from 0 to `count` */
     TASKS,   /* the counter target, over the tasks that this thread takes */
-    IF,      /* value */
+    IF,      /* value, or a plain block without one */
 } StatementKind;
 
 typedef struct Statement Statement;
@@ -31,7 +31,6 @@ struct Statement {
     Node *target, *value, *count;
     int buffer;
     bool adds;
-    int unroll; /* for a loop: how many trips to lay out in a row, if more than one */
     Block body;
 };
 
@@ -62,7 +61,7 @@ int64_t program_scratch(Program *p, DType dtype, int64_t count);
 
 /* Each of these opens a block, which program_close ends. The first two return a counter. */
 Node *program_tasks(Program *p, int64_t count);
-Node *program_loop(Program *p, Node *size, int unroll);
+Node *program_loop(Program *p, Node *size);
 void program_if(Program *p, Node *condition);
 void program_close(Program *p);
 

@@ -53,7 +53,7 @@ static void run_nest(Program *p, const Nest *nest, Node *values, int depth) {
         accumulate_vectors(p, nest, values, loop);
         return;
     }
-    Node *trip = program_loop(p, loop->src[0], 1);
+    Node *trip = program_loop(p, loop->src[0]);
     run_nest(p, nest, lower_reductions(p, replace(p->g, values, loop, trip)), depth + 1);
     program_close(p);
 }

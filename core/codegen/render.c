@@ -164,7 +164,7 @@ static const char *put(Renderer *r, const Statement *s) {
     if (!s->count) return FORMAT("*%s %s %s;", at, equals, value);
     if (is_integer(s->count, r->p->lanes))
         return FORMAT("UNALIGNED(%s, %s) %s %s;", type(r, s->value->dtype, true), at, equals, value);
-    return FORMAT("%sfor (int l = 0; l < %s; l++) %s[l] = %s[l];", is_const(s->count) ? "UNROLL(16) " : "",
+    return FORMAT("%sfor (int l = 0; l < %s; l++) %s[l] = %s[l];", is_const(s->count) ? "_Pragma(\"GCC unroll 16\") " : "",
                   name(r, s->count), at, value);
 }
 
@@ -181,9 +181,7 @@ static const char *first_line(Renderer *r, const Statement *s) {
     case ASSIGN: return FORMAT("%s = %s;", target, operand(r, s->value, s->target->vector));
     case PUT: return put(r, s);
     case SORT: return FORMAT("sort_pairs((Pair *)scratch, %s);", name(r, s->count));
-    case LOOP:
-        return FORMAT("%sfor (i64 %s = 0; %s < %s; %s++) {", s->unroll > 1 ? FORMAT("UNROLL(%d) ", s->unroll) : "",
-                      target, target, name(r, s->count), target);
+    case LOOP: return FORMAT("for (i64 %s = 0; %s < %s; %s++) {", target, target, name(r, s->count), target);
     case TASKS: return FORMAT("for (i64 %s; (%s = worker->next(worker)) >= 0;) {", target, target);
     default: return s->value ? FORMAT("if (%s) {", name(r, s->value)) : "{";
     }

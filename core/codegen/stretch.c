@@ -24,11 +24,11 @@ static bool open_stage(Program *p, Stretch *s, int stage) {
     switch (stage) {
     case 0:
         if (s->size->max < wide) return false;
-        s->first = times(g, program_loop(p, formula_build(g, "x // w", &m), 1), wide);
+        s->first = times(g, program_loop(p, formula_build(g, "x // w", &m)), wide);
         return true;
     case 1:
         if (s->widest == 1 || s->size->max < p->lanes || (left != UNKNOWN && left < p->lanes)) return false;
-        m.t = program_loop(p, formula_build(g, "x % w // v", &m), 1);
+        m.t = program_loop(p, formula_build(g, "x % w // v", &m));
         s->first = formula_build(g, "x // w * w + t * v", &m);
         return true;
     default:
@@ -102,7 +102,8 @@ bool prefers_vectors(Program *p, Node *root, Node *loop) {
     Nodes reductions = walk_find(p->g->arena, root, OP_OVER);
     EACH(reduction, reductions) {
         Node *nest = (*reduction)->src[1];
-        if (nest->loops & loop_bit(loop)) return false; /* the lanes would differ in their trips */
+        FOR(i, nest->count)
+            if (nest->src[i]->src[0]->loops & loop_bit(loop)) return false; /* lanes would differ in their trips */
         if ((*reduction)->loops & loop_bit(loop)) inner |= loop_bit(nest->src[nest->count - 1]);
     }
     double cost = vector_cost(p, root, loop_bit(loop));

@@ -4,16 +4,18 @@
 #include "rewrite/linear.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     MOST_ROWS = 8, /* each takes a register for its address */
     MOST_VECTORS = 4,
     FMA_LATENCY = 4,
+    LONGEST_K_BLOCK = 1024, /* where that is all of k; it also bounds a sum's rounding error */
+    USUAL_K_BLOCK = 256,
+    WIDEST_N_BLOCK = 512,
     ROWS_PER_PACKING = 256, /* to share the cost of packing a block of b */
+    PANELS_PER_PACKING = 8, /* likewise, a tile of a */
+    FAR_STRIDE = 512,       /* in bytes */
 };
-
-static int knob(const char *name, int value) { return getenv(name) ? atoi(getenv(name)) : value; }
 
 /* The kernel's loops that are in `mask`, by their strides in `index`. */
 static Axis axis_of(Graph *g, const Node *kernel, uint64_t mask, Node *index) {
@@ -94,9 +96,9 @@ static void choose_k_block(Tiling *t, int64_t most) {
  * once for a run of tasks and the results never leave the first level. */
 static void choose_blocks(Program *p, Tiling *t, int bytes) {
     int64_t m = t->m.size->max, n = t->n.size->max, width = (int64_t)t->vectors * p->lanes;
-    int64_t room = p->target->l2_bytes / 2 / bytes, longest = min64(room / 2 / width, knob("K1", 1024));
-    choose_k_block(t, nest_volume(t->k) <= (double)longest ? longest : min64(longest, knob("K2", 256)));
-    t->n_block = even_block(n, min64(room / t->k_block, knob("NB", 512)), width);
+    int64_t room = p->target->l2_bytes / 2 / bytes, longest = min64(room / 2 / width, LONGEST_K_BLOCK);
+    choose_k_block(t, nest_volume(t->k) <= (double)longest ? longest : min64(longest, USUAL_K_BLOCK));
+    t->n_block = even_block(n, min64(room / t->k_block, WIDEST_N_BLOCK), width);
     t->m_block = t->one_k_block ? round_up(m, t->rows) : even_block(m, max64(room / t->n_block, ROWS_PER_PACKING), t->rows);
 
     double work = (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k);
@@ -119,7 +121,7 @@ static bool should_pack_a(Program *p, const Tiling *t) {
     int64_t panels = t->n_block / ((int64_t)t->vectors * p->lanes);
     if (!is_plain_load(t->a)) return true;
     double stride = average_stride(p->g, t->a->src[0], t->k->src[t->k->count - 1]) * dtypes[t->a->dtype].bytes;
-    return panels >= knob("PA", 8) && stride >= 512;
+    return panels >= PANELS_PER_PACKING && stride >= FAR_STRIDE;
 }
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {

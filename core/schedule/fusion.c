@@ -93,7 +93,6 @@ static bool cheaper_to_recompute(const Node *tensor, double work, double evaluat
 static double work_to_read(const Fusion *f, const Node *tensor) {
     const Info *info = info_of(f, tensor);
     if (!tensor->shape) return 0;
-    if (op_is(tensor->op, MOVEMENT)) return info->work;
     bool recomputed = cheaper_to_recompute(tensor, info->work, (double)info->readers * (double)numel(tensor));
     return recomputed && !info->must_store ? info->work : LOAD_COST;
 }
