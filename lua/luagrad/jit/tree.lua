@@ -75,14 +75,7 @@ function tree.flatten(values, count)
   return layout, tensors
 end
 
----The values that `flatten` took apart, in fresh tables and with these tensors.
----@param layout luagrad.Layout
----@param tensors luagrad.Tensor[]
----@return any[]
-function tree.build(layout, tensors)
-  if layout.only_tensors then
-    return tensors
-  end
+local function put_together(layout, tensors)
   local position, used = 0, 0
   local function next_value()
     position = position + 1
@@ -109,6 +102,14 @@ function tree.build(layout, tensors)
     values[i] = next_value()
   end
   return values
+end
+
+---The values that `flatten` took apart, in fresh tables and with these tensors.
+---@param layout luagrad.Layout
+---@param tensors luagrad.Tensor[]
+---@return any[]
+function tree.build(layout, tensors)
+  return layout.only_tensors and tensors or put_together(layout, tensors)
 end
 
 ---The number of the first top-level value in which two layouts differ, or nil.
