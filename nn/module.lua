@@ -14,9 +14,7 @@ local module = {}
 ---@field training boolean whether it is in training mode; settable
 ---@field [any] any
 ---@overload fun(...): ...
-local Module = errors.namespace(function(self)
-  check.table(self, "the module (call its methods with a colon)")
-end)
+local Module = errors.namespace(check.receiver)
 
 local function is_module(value)
   local metatable = type(value) == "table" and getmetatable(value)

@@ -136,6 +136,13 @@ describe("lg.progress", function()
     assert.is_nil(log:find("[\r\27]"))
   end)
 
+  it("redraws one line on a terminal", function()
+    local code = [[local bar = require("luagrad").progress(3) for i = 1, 3 do bar:step({ loss = i }) end]]
+    local command = system.LUAGRAD .. " -e " .. system.quote(code)
+    local output = system.run("TERM=xterm script -qc " .. system.quote(command) .. " /dev/null </dev/null")
+    assert.matches("^\r[^\n]*  0%%[^\n]*\r[^\n]*100%%  %[=+%]  3/3[^\n]*loss 3[^\n]*\n$", output)
+  end)
+
   it("can end early, or have nothing to do", function()
     assert.matches("^epoch    2%%    2/100  [^\n]*\n$", log_of(100, 2))
     assert.matches("^epoch  100%%  0/0", log_of(0, 0))

@@ -36,6 +36,15 @@ describe("an index", function()
     end, "{2}", "{3, 4}")
   end)
 
+  it("cannot be nil, nor have a gap", function()
+    raises(function()
+      return grid()[nil]
+    end, "not nil")
+    raises(function()
+      return grid()[{ nil, 1 }]
+    end, "index:", "nil")
+  end)
+
   it("that is a list of positions points to index_select", function()
     raises(function()
       return grid()[{ {}, { 2, 3, 4 } }]

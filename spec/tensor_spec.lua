@@ -28,6 +28,10 @@ describe("a tensor", function()
     end
   end)
 
+  it("is bool only if all its data is", function()
+    same({ T({ true, false }).dtype, T({ true, 2 }) }, { "bool", { 1, 2 } })
+  end)
+
   it("keeps all 64 bits of an integer", function()
     local t = of("int64", { ffi.new("int64_t", 2 ^ 62) + 1 })
     assert.matches("4611686018427387906", tostring(t + 1))
@@ -180,6 +184,9 @@ describe("a reduction", function()
     raises(function()
       return t:sum({ 1, -3 })
     end, "dim 1 is given twice")
+    raises(function()
+      return t:sum({ 1, keepdim = true })
+    end, "must be a list", "keepdim")
   end)
 
   it("of nothing gives the identity, where there is one", function()

@@ -108,8 +108,11 @@ end
 ---A dim or a list of distinct dims, as a list.
 ---@return integer[]
 function check.dims(dims, ndim)
+  if type(dims) ~= "table" then
+    return { check.dim(dims, ndim) }
+  end
   local seen = {}
-  return lists.map(type(dims) == "table" and dims or { dims or check.dim(dims, ndim) }, function(given)
+  return lists.map(check.list(dims, "the dims"), function(given)
     local dim = check.dim(given, ndim)
     if seen[dim] then
       errors.raise("dim %d is given twice", dim)
@@ -119,13 +122,18 @@ function check.dims(dims, ndim)
   end)
 end
 
----A list with no other keys, so that options put in the wrong place are not passed over.
+---A list with no gaps and no other keys, so that options put in the wrong place are not passed over.
 ---@return any[]
 function check.list(list, what)
   local length = #check.table(list, what)
   for key in next, list do
     if type(key) ~= "number" or key < 1 or key > length then
       errors.raise("%s must be a list, but has the key %s", what, check.show(key))
+    end
+  end
+  for i = 1, length do
+    if type(list[i]) == "nil" then
+      errors.raise("item %d of %s is nil", i, what)
     end
   end
   return list
@@ -209,6 +217,13 @@ function check.rank(t, least, most, what)
     errors.raise("%s must have %s dim(s), but its shape is %s", what, expected, shapes.format(shape))
   end
   return shape
+end
+
+---For the methods of objects that are tables.
+function check.receiver(self)
+  if type(self) ~= "table" then
+    errors.raise("is a method: call it with a colon")
+  end
 end
 
 function check.same_device(a, b)

@@ -67,11 +67,23 @@ local function fill(array, offset, data, shape, dim, dtype)
   return offset
 end
 
----A tensor of a number, a boolean, or nested lists of them. By default the first element decides the dtype.
+local function are_booleans(data, depth)
+  if depth == 0 or type(data) ~= "table" then
+    return type(data) == "boolean"
+  end
+  for i = 1, #data do
+    if not are_booleans(data[i], depth - 1) then
+      return false
+    end
+  end
+  return true
+end
+
+---A tensor of a number, a boolean, or nested lists of them. By default it is float32, or bool if all are booleans.
 ---@return luagrad.Tensor
 function host.to_tensor(data, dtype, device)
   local shape, first = measure(data)
-  dtype = dtype or type(first) == "boolean" and "bool" or "float32"
+  dtype = dtype or type(first) == "boolean" and are_booleans(data, #shape) and "bool" or "float32"
   local carrier = dtypes.working(dtype)
   local array = host.array(carrier, shapes.count(shape))
   fill(array, 0, data, shape, 1, carrier)

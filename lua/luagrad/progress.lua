@@ -50,7 +50,7 @@ end
 ---@field package started number
 ---@field package drawn number when it was last drawn
 ---@field package finished boolean?
-local Progress = errors.namespace()
+local Progress = errors.namespace(check.receiver)
 local metatable = { __index = Progress }
 
 local function line_of(bar)
@@ -90,7 +90,6 @@ end
 ---```
 ---@param values? table<string, any> to show; a one-element tensor is read only when the bar is drawn
 function Progress:step(values)
-  check.table(self, "the bar (call bar:step, with a colon)")
   self.values = values and check.table(values, "the values") or self.values
   self.done = math.min(self.done + 1, self.total)
   if self.done == self.total then

@@ -54,7 +54,7 @@ function gzip.with_file(path, use)
   if file == nil then
     errors.raise("cannot open %s: %s", path, ffi.string(ffi.C.luagrad_strerror(ffi.errno())))
   end
-  local ok, result = xpcall(use, tostring, reader(file, path))
+  local ok, result = pcall(use, reader(file, path))
   zlib.luagrad_gzclose(file)
   return ok and result or error(result, 0)
 end

@@ -28,9 +28,7 @@ local optimizer = {}
 ---@field package _options table
 ---@field package _members table[]
 ---@field package _tensors { lr: luagrad.Tensor, step: luagrad.Tensor, skipped: luagrad.Tensor, state: table[] }
-local Optimizer = errors.namespace(function(self)
-  check.table(self, "the optimizer (call its methods with a colon)")
-end)
+local Optimizer = errors.namespace(check.receiver)
 
 ---Forgets the parameters' gradients, which `backward` would otherwise add to.
 ---```lua

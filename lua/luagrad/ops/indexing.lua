@@ -22,6 +22,13 @@ local function is_mask(value)
   return core.is_tensor(value) and value.dtype == "bool"
 end
 
+local function check_entry(entry)
+  if type(entry) ~= "number" and type(entry) ~= "table" and not core.is_tensor(entry) then
+    errors.raise("an index must be a number, a range or a tensor, not %s", check.show(entry))
+  end
+  return entry
+end
+
 local function check_range_form(range)
   for key in pairs(range) do
     if #range ~= 0 and #range ~= 2 or key ~= 1 and key ~= 2 and key ~= "step" then
@@ -54,7 +61,7 @@ end
 -- One entry a dim: each mask becomes the positions of its true elements.
 local function entries_of(key, t)
   local entries = {}
-  for _, entry in ipairs(type(key) == "table" and check.list(key, "an index") or { key or false }) do
+  for _, entry in ipairs(type(key) == "table" and check.list(key, "the index") or { check_entry(key) }) do
     if is_mask(entry) then
       check_mask_shape(entry, t.shape, #entries + 1)
       local found = entry:nonzero()
@@ -62,7 +69,7 @@ local function entries_of(key, t)
         entries[#entries + 1] = view.narrow(found, 2, column, 1):squeeze(2)
       end
     else
-      entries[#entries + 1] = entry
+      entries[#entries + 1] = check_entry(entry)
     end
   end
   if #entries > t.ndim then
@@ -80,10 +87,8 @@ local function select_view(t, key)
       firsts[dim], shape[dim], dropped[#dropped + 1] = check.position(entry, shape[dim], "position"), 1, dim
     elseif type(entry) == "table" then
       firsts[dim], shape[dim], steps[dim - #dropped] = read_range(entry, shape[dim])
-    elseif core.is_tensor(entry) then
-      picks[#picks + 1] = { dim = dim - #dropped, offsets = positions.offsets(entry, t, shape[dim]) }
     else
-      errors.raise("an index must be a number, a range or a tensor, not %s", check.show(entry))
+      picks[#picks + 1] = { dim = dim - #dropped, offsets = positions.offsets(entry, t, shape[dim]) }
     end
   end
   local selected = core.reshape(core.shrink(t, firsts, shape), lists.without(shape, dropped))
