@@ -1,6 +1,6 @@
-/* The `cpu` device. A kernel is interpreted until the work that it has been given would have paid for compiling
- * it. That depends on sizes and counts of calls alone, never on timing or on what is cached, so a seeded run
- * repeats bit for bit. */
+/* The `cpu` device. A kernel is interpreted until the work that it has been given would have paid for
+ * compiling it. That depends on sizes and counts of calls alone, never on timing or on what is cached, so a
+ * seeded run repeats bit for bit. */
 #include "codegen/program.h"
 #include "cpu/toolchain.h"
 #include "interp/interpreter.h"
@@ -78,7 +78,8 @@ static Build generate(Cpu *cpu, Node *kernel) {
     Program *program = lower_kernel(ctx, &cpu->target, kernel);
     const char *source = render_program(program);
     if (ctx->settings.debug >= 3)
-        report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), program->notes.at, program->tasks);
+        report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), program->notes.at,
+               program->tasks);
     if (ctx->settings.debug >= 4) report(ctx, "%s", source);
     state_of(ctx, kernel)->tasks = program->tasks;
     cpu->scratch_bytes = max64((int64_t)cpu->scratch_bytes, program->scratch_bytes);
@@ -132,7 +133,13 @@ static void launch(Device *device, const Node *kernel, void *const *buffers, con
 }
 
 const Backend cpu_backend = {
-    .name = "cpu", .size = sizeof(Cpu), .configure = configure, .close = close_device,
-    .allocate = host_buffer_allocate, .free = host_buffer_free, .copy = host_buffer_copy,
-    .prepare = prepare, .launch = launch,
+    .name = "cpu",
+    .size = sizeof(Cpu),
+    .configure = configure,
+    .close = close_device,
+    .allocate = host_buffer_allocate,
+    .free = host_buffer_free,
+    .copy = host_buffer_copy,
+    .prepare = prepare,
+    .launch = launch,
 };

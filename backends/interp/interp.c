@@ -17,7 +17,8 @@ static void prepare(Device *device, Nodes kernels, bool replayed) {
     (void)replayed;
     EACH(kernel, kernels)
         if (!(*kernel)->payload)
-            (*kernel)->payload = retain(interpreter_translate(device->ctx, &((Interp *)device)->interpreter, *kernel));
+            (*kernel)->payload =
+                retain(interpreter_translate(device->ctx, &((Interp *)device)->interpreter, *kernel));
 }
 
 static void launch(Device *device, const Node *kernel, void *const *buffers, const Number *params) {
@@ -25,7 +26,13 @@ static void launch(Device *device, const Node *kernel, void *const *buffers, con
 }
 
 const Backend interp_backend = {
-    .name = "interp", .size = sizeof(Interp), .configure = configure, .close = close_device,
-    .allocate = host_buffer_allocate, .free = host_buffer_free, .copy = host_buffer_copy,
-    .prepare = prepare, .launch = launch,
+    .name = "interp",
+    .size = sizeof(Interp),
+    .configure = configure,
+    .close = close_device,
+    .allocate = host_buffer_allocate,
+    .free = host_buffer_free,
+    .copy = host_buffer_copy,
+    .prepare = prepare,
+    .launch = launch,
 };

@@ -1,5 +1,5 @@
-/* Runs a kernel as the scheduler left it, a block of elements at a time. It shares nothing with the optimizer or
- * the renderer, and sums floats as doubles, which makes it a second opinion on compiled kernels. */
+/* Runs a kernel as the scheduler left it, a block of elements at a time. It shares nothing with the optimizer
+ * or the renderer, and sums floats as doubles, which makes it a second opinion on compiled kernels. */
 #pragma once
 
 #include "graph/node.h"

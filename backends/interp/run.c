@@ -45,7 +45,8 @@ static void accumulate(Machine *m, Totals *totals, int count) {
     for (; totals->lanes < count; totals->lanes++) result[totals->lanes] = values[totals->lanes];
 }
 
-static void load(const void *buffer, DType dtype, int count, Number *out, const Number *index, const Number *gate) {
+static void load(const void *buffer, DType dtype, int count, Number *out, const Number *index,
+                 const Number *gate) {
     FOR(k, count) {
         /* Most loads are of ordinary floats, which need no unpacking. */
         out[k].f = gate[k].i && dtype == FLOAT32 ? ((const float *)buffer)[index[k].i] : NAN;
@@ -59,7 +60,9 @@ static void store(Machine *m, const Instruction *in, int count) {
     DType dtype = in->node->src[1]->dtype;
     FOR(k, count) {
         Number value = values[k];
-        if (in->node->arg.combine) combine(in->node->arg.combine, dtype, 1, &value, (Number[]){number_load(dtype, buffer, index[k].i)});
+        if (in->node->arg.combine)
+            combine(in->node->arg.combine, dtype, 1, &value,
+                    (Number[]){number_load(dtype, buffer, index[k].i)});
         if (dtype == FLOAT32 && !isnan(value.f))
             ((float *)buffer)[index[k].i] = (float)value.f;
         else
@@ -67,7 +70,8 @@ static void store(Machine *m, const Instruction *in, int count) {
     }
 }
 
-static void along_row(Machine *m, const Node *node, int count, Number *out, const Number *values, const Number *trips) {
+static void along_row(Machine *m, const Node *node, int count, Number *out, const Number *values,
+                      const Number *trips) {
     FOR(k, count) {
         if (node->op == OP_SO_FAR) {
             if (!trips[k].i) m->so_far = op_identity(node->arg.combine, node->dtype);
@@ -84,7 +88,8 @@ static void along_row(Machine *m, const Node *node, int count, Number *out, cons
 static void execute(Machine *m, const Instruction *in, int count) {
     const Node *node = in->node;
     Number *out = m->memory + in->result;
-    const Number *x[] = {m->memory + in->operands[0], m->memory + in->operands[1], m->memory + in->operands[2]};
+    const Number *x[] = {m->memory + in->operands[0], m->memory + in->operands[1],
+                         m->memory + in->operands[2]};
     switch (node->op) {
     case OP_CONST: out[0] = node->arg.value; break;
     case OP_PARAM: out[0] = m->params[node->arg.id]; break;
@@ -95,13 +100,17 @@ static void execute(Machine *m, const Instruction *in, int count) {
     case OP_SORTED: along_row(m, node, count, out, x[0], x[1]); break;
     default: op_compute(node->op, node->dtype, node->src[node->count - 1]->dtype, count, out, x);
     }
-    if (in->repeats) FOR(k, m->t->width) out[k] = out[0];
+    if (in->repeats)
+        FOR(k, m->t->width) out[k] = out[0];
 }
 
-static void run_body(Machine *m, const Loop *loop, int count) { EACH(in, loop->body) execute(m, in, count); }
+static void run_body(Machine *m, const Loop *loop, int count) {
+    EACH(in, loop->body) execute(m, in, count);
+}
 
 static void run_stores(Machine *m, const Loop *loop, int count) {
-    if (!m->collecting) EACH(in, loop->stores) store(m, in, count);
+    if (!m->collecting)
+        EACH(in, loop->stores) store(m, in, count);
 }
 
 static void run_blocks(Machine *m, const Nest *nest, Totals *totals) {

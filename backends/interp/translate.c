@@ -13,16 +13,23 @@ typedef struct Translator {
     bool *repeats; /* by position in the walk */
 } Translator;
 
-static int register_of(const Translator *x, const Node *node) { return walk_position(&x->walk, node) * x->t->width; }
+static int register_of(const Translator *x, const Node *node) {
+    return walk_position(&x->walk, node) * x->t->width;
+}
 static uint64_t innermost_bit(uint64_t loops) { return loops ? (uint64_t)1 << innermost_id(loops) : 0; }
-static bool is_block(const Translator *x, uint64_t loops) { return loops && x->in_blocks[innermost_id(loops)]; }
-static Loop *home_of(Translator *x, uint64_t loops) { return loops ? x->home[innermost_id(loops)] : &x->t->top; }
+static bool is_block(const Translator *x, uint64_t loops) {
+    return loops && x->in_blocks[innermost_id(loops)];
+}
+static Loop *home_of(Translator *x, uint64_t loops) {
+    return loops ? x->home[innermost_id(loops)] : &x->t->top;
+}
 
 static void find_stepped_loops(Translator *x, const Node *kernel) {
     EACH(at, x->walk.nodes) {
         const Node *node = *at;
         if (node->op == OP_OVER) x->stepped |= innermost_bit(node->loops);
-        if (node->op == OP_STORE && node->src[2] != kernel_loops(kernel)) x->stepped |= innermost_bit(node->loops);
+        if (node->op == OP_STORE && node->src[2] != kernel_loops(kernel))
+            x->stepped |= innermost_bit(node->loops);
         if (node->op == OP_SO_FAR || node->op == OP_SORTED) x->stepped |= loop_bit(node->src[1]) >> 1;
         if (node->op == OP_OVER || node->op == OP_STORE) {
             double volume = nest_volume(node->src[node->count - 1]);
@@ -57,7 +64,9 @@ static void find_repeats(Translator *x) {
 
 static void translate_node(Translator *x, const Node *node, const Nest *nest) {
     if (node->op == OP_TUPLE || node->op == OP_KERNEL) return;
-    Instruction instruction = {.node = node, .result = register_of(x, node), .nest = nest,
+    Instruction instruction = {.node = node,
+                               .result = register_of(x, node),
+                               .nest = nest,
                                .repeats = x->repeats[walk_position(&x->walk, node)]};
     FOR(i, node->count) instruction.operands[i] = register_of(x, node->src[i]);
     Loop *home = home_of(x, node->loops);

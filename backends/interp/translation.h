@@ -1,4 +1,5 @@
-/* A kernel sorted into nests of loops, each loop with the nodes that change with it and with no deeper one. */
+/* A kernel sorted into nests of loops, each loop with the nodes that change with it and with no deeper one.
+ */
 #pragma once
 
 #include "interp/interpreter.h"

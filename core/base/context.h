@@ -1,8 +1,8 @@
 /* The context: errors, host memory and counted objects.
  *
  * An error jumps straight to the entry point that Lua called, so code in between never checks a result. For
- * that to leak nothing, whatever a call makes is either in the scratch arena or a counted object that the call
- * itself holds until it returns. Keeping an object for longer takes a `retain`. */
+ * that to leak nothing, whatever a call makes is either in the scratch arena or a counted object that the
+ * call itself holds until it returns. Keeping an object for longer takes a `retain`. */
 #pragma once
 
 #include "base/arena.h"

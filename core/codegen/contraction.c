@@ -17,7 +17,7 @@ typedef struct Lowering {
     Graph *g;
     Tiling t;
     Node *kernel, *sum;
-    int64_t width; /* of a panel */
+    int64_t width;                       /* of a panel */
     int64_t packed_a, packed_b, results; /* in scratch */
     /* What the open blocks have fixed */
     Node *batch, *m_start, *n_start, *columns;
@@ -42,7 +42,9 @@ static Node *at_k(const Lowering *l, Node *operand) {
     return along(l->g, operand, &l->t.batch, l->batch);
 }
 
-static Node *k_size(const Lowering *l, int i) { return along(l->g, l->t.k->src[i]->src[0], &l->t.batch, l->batch); }
+static Node *k_size(const Lowering *l, int i) {
+    return along(l->g, l->t.k->src[i]->src[0], &l->t.batch, l->batch);
+}
 
 /* Opens the loops within a block of k, and returns the position in the block. */
 static Node *open_k(Lowering *l) {
@@ -57,12 +59,16 @@ static Node *open_k(Lowering *l) {
     return position;
 }
 
-static void close_k(const Lowering *l) { FOR(i, l->t.k->count - l->t.k_cut) program_close(l->p); }
+static void close_k(const Lowering *l) {
+    FOR(i, l->t.k->count - l->t.k_cut) program_close(l->p);
+}
 
 static Node *packed_b_at(const Lowering *l, Node *k, Node *column) {
     Graph *g = l->g;
-    return plus(g, FORMULA(g, "(x // w * n + k) * w + x % w", .x = column, .k = k, .w = integer(g, l->width),
-                           .n = integer(g, l->t.k_block)), l->packed_b);
+    return plus(g,
+                FORMULA(g, "(x // w * n + k) * w + x % w", .x = column, .k = k, .w = integer(g, l->width),
+                        .n = integer(g, l->t.k_block)),
+                l->packed_b);
 }
 
 static void pack_vector(Lowering *l, Node *k, const Stretch *s) {
@@ -100,7 +106,8 @@ static Node *packed_a_at(const Lowering *l, Node *k, int row) {
 
 static void pack_a(Lowering *l, Node *first_row) {
     Node *k = open_k(l);
-    FOR(row, l->t.rows) program_put(l->p, SCRATCH, packed_a_at(l, k, row), a_at(l, first_row, row), NULL, false);
+    FOR(row, l->t.rows)
+        program_put(l->p, SCRATCH, packed_a_at(l, k, row), a_at(l, first_row, row), NULL, false);
     close_k(l);
 }
 
@@ -134,7 +141,8 @@ static void sum_tile(Lowering *l, Node *first_row, Node *result_row, Node *panel
     close_k(l);
 
     FOR(i, rows * vectors) {
-        Node *at = result_at(l, plus(g, result_row, i / vectors), plus(g, column, (int64_t)(i % vectors) * p->lanes));
+        Node *at = result_at(l, plus(g, result_row, i / vectors),
+                             plus(g, column, (int64_t)(i % vectors) * p->lanes));
         Node *sum = program_declare(p, sums[i], true);
         program_put(p, SCRATCH, at, l->t.one_k_block ? sum : add(g, sum, fetch(l, at, adds)), NULL, false);
     }
@@ -146,7 +154,8 @@ static void store_rows(Lowering *l, Node *first_row, Node *result_row) {
     int depth = kernel_loops(l->kernel)->count;
     Node *row = program_loop(p, piece_length(g, l->t.m.size, l->t.rows, first_row));
     EACH_STRETCH(s, p, l->columns, 1) {
-        Node *result = fetch(l, result_at(l, add(g, result_row, row), add(g, s.first, program_lane(p))), boolean(g, true));
+        Node *result = fetch(l, result_at(l, add(g, result_row, row), add(g, s.first, program_lane(p))),
+                             boolean(g, true));
         Node *column = fresh_range(g, l->kernel, l->columns);
         Node *stores = replace(g, store_operands(g, l->kernel, depth), l->sum, result);
         stores = along(g, along(g, stores, &l->t.batch, l->batch), &l->t.m, add(g, first_row, row));
@@ -194,7 +203,8 @@ static Node *open_task(Lowering *l) {
     const Tiling *t = &l->t;
     Node *m_blocks = integer(g, ceil_div(t->m.size->max, t->m_block));
     Node *n_blocks = integer(g, ceil_div(t->n.size->max, t->n_block));
-    Node *task = program_tasks(l->p, t->batch.size->max * m_blocks->max * n_blocks->max), *block = idiv(g, task, m_blocks);
+    Node *task = program_tasks(l->p, t->batch.size->max * m_blocks->max * n_blocks->max),
+         *block = idiv(g, task, m_blocks);
     l->m_start = times(g, mod(g, task, m_blocks), t->m_block);
     l->n_start = times(g, mod(g, block, n_blocks), t->n_block);
     l->batch = idiv(g, block, n_blocks);
@@ -206,19 +216,21 @@ static Node *open_task(Lowering *l) {
 void lower_contraction(Program *p, Node *kernel, Node *sum) {
     Graph *g = p->g;
     Tiling t = tiling_choose(p, kernel, sum);
-    Lowering l = {.p = p, .g = g, .t = t, .kernel = kernel, .sum = sum, .width = (int64_t)t.vectors * p->lanes};
+    Lowering l = {
+        .p = p, .g = g, .t = t, .kernel = kernel, .sum = sum, .width = (int64_t)t.vectors * p->lanes};
     l.packed_b = program_scratch(p, sum->dtype, t.k_block * t.n_block);
     l.packed_a = program_scratch(p, sum->dtype, t.packs_a ? t.k_block * t.rows : 0);
     l.results = program_scratch(p, sum->dtype, (t.one_k_block ? t.rows : t.m_block) * t.n_block);
     text_add(&p->notes,
-             "%" PRId64 " contractions of %" PRId64 " x %" PRId64 " x %.0f in blocks of %" PRId64 " x %" PRId64
-             " x %" PRId64 " and tiles of %d x %" PRId64 "%s",
-             t.batch.size->max, t.m.size->max, t.n.size->max, nest_volume(t.k), t.m_block, t.n_block, t.k_block,
-             t.rows, l.width, t.packs_a ? ", both packed" : "");
+             "%" PRId64 " contractions of %" PRId64 " x %" PRId64 " x %.0f in blocks of %" PRId64
+             " x %" PRId64 " x %" PRId64 " and tiles of %d x %" PRId64 "%s",
+             t.batch.size->max, t.m.size->max, t.n.size->max, nest_volume(t.k), t.m_block, t.n_block,
+             t.k_block, t.rows, l.width, t.packs_a ? ", both packed" : "");
 
     Node *packed = program_declare(p, integer(g, -1), false), *block = open_task(&l), *is_first, *is_last;
     open_k_blocks(&l, &is_first, &is_last);
-    program_if(p, t.one_k_block ? binary(g, OP_NE, program_declare(p, packed, false), block) : boolean(g, true));
+    program_if(p,
+               t.one_k_block ? binary(g, OP_NE, program_declare(p, packed, false), block) : boolean(g, true));
     pack_b(&l);
     program_assign(p, packed, block);
     program_close(p);

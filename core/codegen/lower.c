@@ -20,7 +20,8 @@ static int depth_of(const Node *store) { return store->src[2]->count; }
 Node *store_operands(Graph *g, const Node *kernel, int depth) {
     Nodes operands = {0};
     FOR(i, kernel->count)
-        if (depth_of(kernel->src[i]) == depth) FOR(j, 2) PUSH(g->arena, operands, kernel->src[i]->src[j]);
+        if (depth_of(kernel->src[i]) == depth)
+            FOR(j, 2) PUSH(g->arena, operands, kernel->src[i]->src[j]);
     return tuple(g, operands.count, operands.at);
 }
 
@@ -68,7 +69,8 @@ static Node *open_loop(Program *p, Node *work, Node *loop) {
         total = program_declare(p, constant(g, row->dtype, op_identity(row->arg.combine, row->dtype)), false);
     Node *trip = program_loop(p, loop->src[0]);
     if (total) {
-        value = binary(g, row->arg.combine, program_declare(p, total, false), replace(g, row->src[0], loop, trip));
+        value = binary(g, row->arg.combine, program_declare(p, total, false),
+                       replace(g, row->src[0], loop, trip));
         program_assign(p, total, value);
     } else {
         Node *position = scratch_load(g, UINT64, plus(g, times(g, trip, 2), 1), boolean(g, true));
@@ -106,7 +108,8 @@ static int divisible_depth(const Nest *nest, Nodes reductions) {
         FOR(i, nest->kernel->count)
             if (depth_of(nest->kernel->src[i]) <= depth) return depth;
         EACH(reduction, reductions)
-            if (((*reduction)->loops & kernel_loops(nest->kernel)->loops) && !((*reduction)->loops & deeper)) return depth;
+            if (((*reduction)->loops & kernel_loops(nest->kernel)->loops) && !((*reduction)->loops & deeper))
+                return depth;
     }
     return depth;
 }
@@ -114,7 +117,8 @@ static int divisible_depth(const Nest *nest, Nodes reductions) {
 /* Puts last the loop that is cheapest in vectors, if the order is free. */
 static void choose_innermost(Nest *nest, Node *kernel) {
     int best = nest->depth - 1;
-    double least = vector_cost(nest->p, kernel, loop_bit(nest->loops[best])) / 1.5; /* the order suits the cache */
+    double least =
+        vector_cost(nest->p, kernel, loop_bit(nest->loops[best])) / 1.5; /* the order suits the cache */
     FOR(i, nest->depth - 1) {
         double cost = vector_cost(nest->p, kernel, loop_bit(nest->loops[i]));
         if (cost >= least || !prefers_vectors(nest->p, kernel, nest->loops[i])) continue;
@@ -152,7 +156,8 @@ static Node *cut_into_tasks(Nest *nest, Node *work, int depth, int64_t wanted) {
     Node *task = program_tasks(p, tasks), *from[MAX_LOOPS], *to[MAX_LOOPS];
     for (int i = cut; i--;) {
         from[i] = nest->loops[i];
-        Node *count = integer(g, ceil_div(trips(from[i]), piece[i])), *start = times(g, mod(g, task, count), piece[i]);
+        Node *count = integer(g, ceil_div(trips(from[i]), piece[i])),
+             *start = times(g, mod(g, task, count), piece[i]);
         Node *length = simplify(g, piece_length(g, from[i]->src[0], piece[i], start));
         nest->loops[i] = range(g, from[i]->arg.id, length, false);
         to[i] = add(g, start, nest->loops[i]);

@@ -10,7 +10,8 @@
 void lower_nest(Program *p, Node *kernel);
 /* contraction.c: a kernel around `sum`, in register tiles */
 void lower_contraction(Program *p, Node *kernel, Node *sum);
-/* reduce.c: computes each reduction under `root` that needs no more loops opened, and puts its result there */
+/* reduce.c: computes each reduction under `root` that needs no more loops opened, and puts its result there
+ */
 Node *lower_reductions(Program *p, Node *root);
 
 /* How many tasks so much work is worth. It does not depend on the threads, so neither does any kernel. */
@@ -26,9 +27,10 @@ typedef struct Stretch {
     int widest;
 } Stretch;
 
-/* Covers 0 to size - 1: `vectors` at a time, then one at a time, then a partial one. Each stretch has its block
- * open for the body of the loop. */
-#define EACH_STRETCH(s, p, size_, vectors) for (Stretch s = {.size = (size_), .widest = (vectors)}; next_stretch(p, &s);)
+/* Covers 0 to size - 1: `vectors` at a time, then one at a time, then a partial one. Each stretch has its
+ * block open for the body of the loop. */
+#define EACH_STRETCH(s, p, size_, vectors)                                                                   \
+    for (Stretch s = {.size = (size_), .widest = (vectors)}; next_stretch(p, &s);)
 bool next_stretch(Program *p, Stretch *s);
 /* `root` for the given vector of the stretch, in place of the range `loop`. */
 Node *in_stretch(Program *p, Node *root, Node *loop, const Stretch *s, int vector);

@@ -8,8 +8,8 @@ typedef struct Scope {
     Statement statement;
     int depth;
     bool open;
-    bool plain;             /* a loop of one trip or a condition that always holds, which needs no statement */
-    struct Scope *guard;    /* the nearest that may not run at all, which no load can be hoisted out of */
+    bool plain;          /* a loop of one trip or a condition that always holds, which needs no statement */
+    struct Scope *guard; /* the nearest that may not run at all, which no load can be hoisted out of */
 } Scope;
 
 static void open_scope(Program *p, Statement statement, bool plain, bool may_be_skipped) {
@@ -35,7 +35,9 @@ void program_finish(Program *p) {
     p->body = p->scopes.at[0]->statement.body;
 }
 
-Node *program_lane(Program *p) { return MAKE(p->g, .op = OP_LANE, .dtype = INDEX, SOURCES(integer(p->g, p->lanes))); }
+Node *program_lane(Program *p) {
+    return MAKE(p->g, .op = OP_LANE, .dtype = INDEX, SOURCES(integer(p->g, p->lanes)));
+}
 
 int64_t program_scratch(Program *p, DType dtype, int64_t count) {
     int64_t first = p->scratch_bytes / dtypes[dtype].bytes;
@@ -81,7 +83,8 @@ void program_compute(Program *p, Node *value) { ready(p, value); }
 
 /* The counter knows only its bounds, so that no rule ever touches the size that the loop was opened with. */
 static Node *counter(Program *p, int64_t most) {
-    return MAKE(p->g, .op = OP_COUNTER, .dtype = INDEX, .arg.id = p->scopes.count, SOURCES(integer(p->g, most)));
+    return MAKE(p->g, .op = OP_COUNTER, .dtype = INDEX, .arg.id = p->scopes.count,
+                SOURCES(integer(p->g, most)));
 }
 
 Node *program_tasks(Program *p, int64_t count) {
@@ -100,7 +103,8 @@ Node *program_loop(Program *p, Node *size) {
 
 void program_if(Program *p, Node *condition) {
     condition = ready(p, condition);
-    open_scope(p, (Statement){.kind = IF, .value = condition}, is_integer(condition, 1), !is_integer(condition, 1));
+    open_scope(p, (Statement){.kind = IF, .value = condition}, is_integer(condition, 1),
+               !is_integer(condition, 1));
 }
 
 void program_close(Program *p) {
@@ -126,7 +130,8 @@ void program_assign(Program *p, Node *variable, Node *value) {
 }
 
 static void put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds) {
-    Statement put = {.kind = PUT, .target = ready(p, index), .value = ready(p, value), .buffer = buffer, .adds = adds};
+    Statement put = {
+        .kind = PUT, .target = ready(p, index), .value = ready(p, value), .buffer = buffer, .adds = adds};
     put.count = count ? ready(p, count) : NULL;
     append(p, LAST(p->scopes), put);
 }

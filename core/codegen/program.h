@@ -17,10 +17,11 @@ typedef enum {
     DECLARE, /* the variable target = value */
     ASSIGN,  /* likewise */
     PUT,     /* buffer[target] = value, or += with `adds`; `count` lanes of a vector */
-    SORT,    /* `count` pairs of uint64 at the start of scratch, by their first halves, with as much room again */
-    LOOP,    /* the counter target, from 0 to `count` */
-    TASKS,   /* the counter target, over the tasks that this thread takes */
-    IF,      /* value, or a plain block without one */
+    SORT,  /* `count` pairs of uint64 at the start of scratch, by their first halves, with as much room again
+            */
+    LOOP,  /* the counter target, from 0 to `count` */
+    TASKS, /* the counter target, over the tasks that this thread takes */
+    IF,    /* value, or a plain block without one */
 } StatementKind;
 
 typedef struct Statement Statement;

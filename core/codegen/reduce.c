@@ -1,6 +1,6 @@
 /* Lowers reductions to accumulators. Those that share their loops, as the copies of an unrolled one do, share
- * one nest. A reduction that is itself a vector keeps a result in each lane; any other may run its innermost loop
- * in vectors, and combine the lanes at the end. The order of a sum is fixed by its sizes alone. */
+ * one nest. A reduction that is itself a vector keeps a result in each lane; any other may run its innermost
+ * loop in vectors, and combine the lanes at the end. The order of a sum is fixed by its sizes alone. */
 #include "codegen/lower.h"
 
 enum {
@@ -13,7 +13,7 @@ typedef struct Nest {
     Nodes reductions;
     Node *loops, *values;
     bool in_vectors;
-    int copies;         /* of each accumulator */
+    int copies;          /* of each accumulator */
     Node **accumulators; /* `copies` for each reduction */
 } Nest;
 
@@ -26,7 +26,8 @@ static void accumulate(Program *p, const Node *reduction, Node *accumulator, Nod
     Op combine = reduction->arg.combine;
     Node *old = program_declare(p, accumulator, accumulator->vector);
     bool fuses = combine == OP_ADD && value->op == OP_MUL && is_kind(value->dtype, FLOATS);
-    Node *updated = fuses ? apply(g, OP_FMA, value->src[0], value->src[1], old) : binary(g, combine, old, value);
+    Node *updated =
+        fuses ? apply(g, OP_FMA, value->src[0], value->src[1], old) : binary(g, combine, old, value);
     if (count) updated = apply(g, OP_WHERE, less(g, program_lane(p), count), updated, old);
     program_assign(p, accumulator, updated);
 }
@@ -45,7 +46,8 @@ static void accumulate_vectors(Program *p, const Nest *nest, Node *values, Node 
 
 static void run_nest(Program *p, const Nest *nest, Node *values, int depth) {
     if (depth == nest->loops->count) {
-        FOR(i, values->count) accumulate(p, nest->reductions.at[i], nest->accumulators[i], values->src[i], NULL);
+        FOR(i, values->count)
+            accumulate(p, nest->reductions.at[i], nest->accumulators[i], values->src[i], NULL);
         return;
     }
     Node *loop = nest->loops->src[depth];
@@ -91,7 +93,8 @@ static Node *in_blocks(Graph *g, Node *sum, int64_t longest, Node *all) {
     if (longest > 1) {
         PUSH(g->arena, outer, fresh_range(g, all, simplify(g, pieces(g, loop->src[0], longest))));
         Node *start = times(g, LAST(outer), longest);
-        PUSH(g->arena, inner, range(g, loop->arg.id, simplify(g, piece_length(g, loop->src[0], longest, start)), false));
+        PUSH(g->arena, inner,
+             range(g, loop->arg.id, simplify(g, piece_length(g, loop->src[0], longest, start)), false));
         value = replace(g, value, loop, add(g, start, LAST(inner)));
     } else {
         PUSH(g->arena, outer, loop);
@@ -122,7 +125,8 @@ static Node **lower_together(Program *p, Nodes reductions) {
     Nest nest = plan_nest(p, reductions);
     Node **results = NEW(g->arena, Node *, reductions.count), *first = reductions.at[0];
     int64_t longest = (int64_t)LONGEST_CHAIN * (nest.in_vectors ? nest.copies * p->lanes : 1);
-    if (first->arg.combine == OP_ADD && is_float(first->dtype) && nest_volume(nest.loops) > 2.0 * (double)longest) {
+    if (first->arg.combine == OP_ADD && is_float(first->dtype) &&
+        nest_volume(nest.loops) > 2.0 * (double)longest) {
         Node *all = tuple(g, reductions.count, reductions.at);
         FOR(i, reductions.count) results[i] = in_blocks(g, reductions.at[i], longest, all);
         return results;
@@ -130,7 +134,8 @@ static Node **lower_together(Program *p, Nodes reductions) {
     nest.accumulators = NEW(g->arena, Node *, reductions.count * nest.copies);
     FOR(i, reductions.count * nest.copies) {
         Node *reduction = reductions.at[i / nest.copies];
-        nest.accumulators[i] = program_declare(p, identity_of(g, reduction), nest.in_vectors || reduction->vector);
+        nest.accumulators[i] =
+            program_declare(p, identity_of(g, reduction), nest.in_vectors || reduction->vector);
     }
     run_nest(p, &nest, nest.values, 0);
     FOR(i, reductions.count) results[i] = result_of(p, &nest, i);

@@ -1,5 +1,5 @@
-/* Renders a program as C with GNU vector extensions, a statement to a line. A scalar bool is 0 or 1, a vector of
- * them is a mask of 32-bit lanes, and a half is its bits. */
+/* Renders a program as C with GNU vector extensions, a statement to a line. A scalar bool is 0 or 1, a vector
+ * of them is a mask of 32-bit lanes, and a half is its bits. */
 #include "codegen/program.h"
 
 #include <inttypes.h>
@@ -17,9 +17,9 @@ typedef struct Renderer {
 
 static const char *element_type(const Renderer *r, DType dtype, bool vector) {
     static const char *const names[] = {
-        [BOOL] = "i32",   [INT8] = "i8",     [INT16] = "i16",    [INT32] = "i32",   [INT64] = "i64",
-        [UINT8] = "u8",   [UINT16] = "u16",  [UINT32] = "u32",   [UINT64] = "u64",  [FLOAT16] = "u16",
-        [INDEX] = "i64",  [BFLOAT16] = "u16", [FLOAT32] = "f32", [FLOAT64] = "f64"};
+        [BOOL] = "i32",  [INT8] = "i8",      [INT16] = "i16",   [INT32] = "i32",  [INT64] = "i64",
+        [UINT8] = "u8",  [UINT16] = "u16",   [UINT32] = "u32",  [UINT64] = "u64", [FLOAT16] = "u16",
+        [INDEX] = "i64", [BFLOAT16] = "u16", [FLOAT32] = "f32", [FLOAT64] = "f64"};
     return dtype == INDEX && vector && !r->wide_indices ? "i32" : names[dtype];
 }
 
@@ -30,7 +30,8 @@ static const char *type(Renderer *r, DType dtype, bool vector) {
 /* As a whole mantissa and an exponent, which is exact and has no decimal point for the locale to change. */
 static const char *float_literal(Renderer *r, double value, const char *suffix) {
     const char *sign = signbit(value) ? "-" : "";
-    if (!isfinite(value)) return FORMAT(isnan(value) ? "(%s__builtin_nan%s(\"\"))" : "(%s__builtin_inf%s())", sign, suffix);
+    if (!isfinite(value))
+        return FORMAT(isnan(value) ? "(%s__builtin_nan%s(\"\"))" : "(%s__builtin_inf%s())", sign, suffix);
     int exponent;
     uint64_t mantissa = (uint64_t)ldexp(frexp(fabs(value), &exponent), 53);
     int zeros = mantissa ? __builtin_ctzll(mantissa) : 53;
@@ -55,8 +56,8 @@ static const char *name(Renderer *r, const Node *node) {
 /* A scalar that meets a vector is repeated in every lane. */
 static const char *operand(Renderer *r, const Node *node, bool vector) {
     if (!vector || node->vector) return name(r, node);
-    return FORMAT("((%s){X%d(%s%s)})", type(r, node->dtype, true), r->p->lanes, node->dtype == BOOL ? "-" : "",
-                  name(r, node));
+    return FORMAT("((%s){X%d(%s%s)})", type(r, node->dtype, true), r->p->lanes,
+                  node->dtype == BOOL ? "-" : "", name(r, node));
 }
 
 static const char *address(Renderer *r, int buffer, DType dtype, const Node *index) {
@@ -83,7 +84,8 @@ static const char *load(Renderer *r, const Node *n) {
 static const char *list_of_lanes(Renderer *r, const Node *n) {
     Text list = {.arena = r->arena};
     FOR(lane, r->p->lanes)
-        text_add(&list, "%s%s", lane ? ", " : "", n->op == OP_LANE ? FORMAT("%d", lane) : name(r, n->src[lane]));
+        text_add(&list, "%s%s", lane ? ", " : "",
+                 n->op == OP_LANE ? FORMAT("%d", lane) : name(r, n->src[lane]));
     return FORMAT("(%s){%s}", type(r, n->dtype, true), list.at);
 }
 
@@ -100,7 +102,8 @@ static const char *selection(Renderer *r, const Node *n, const char *mask, const
 static const char *library_call(Renderer *r, const Node *n, const char *const *x) {
     const char *function = n->op == OP_REM ? "fmod" : n->op == OP_ROUND ? "rint" : ops[n->op].name;
     const char *lane = n->vector ? "[l]" : "", *second = n->count > 1 ? FORMAT(", %s%s", x[1], lane) : "";
-    const char *call = FORMAT("__builtin_%s%s(%s%s%s)", function, n->dtype == FLOAT32 ? "f" : "", x[0], lane, second);
+    const char *call =
+        FORMAT("__builtin_%s%s(%s%s%s)", function, n->dtype == FLOAT32 ? "f" : "", x[0], lane, second);
     return n->vector ? FORMAT("EACH_LANE(%s, %s)", type(r, n->dtype, true), call) : call;
 }
 
@@ -115,8 +118,9 @@ static const char *division(Renderer *r, const Node *n, const char *const *x) {
 
 static const char *elementwise(Renderer *r, const Node *n) {
     static const char *const symbols[OP_COUNT] = {
-        [OP_ADD] = "+", [OP_SUB] = "-", [OP_MUL] = "*", [OP_DIV] = "/",  [OP_AND] = "&",  [OP_OR] = "|",  [OP_XOR] = "^",
-        [OP_LT] = "<",  [OP_LE] = "<=", [OP_EQ] = "==", [OP_NE] = "!=", [OP_SHL] = "<<", [OP_SHR] = ">>"};
+        [OP_ADD] = "+", [OP_SUB] = "-",  [OP_MUL] = "*", [OP_DIV] = "/", [OP_AND] = "&",
+        [OP_OR] = "|",  [OP_XOR] = "^",  [OP_LT] = "<",  [OP_LE] = "<=", [OP_EQ] = "==",
+        [OP_NE] = "!=", [OP_SHL] = "<<", [OP_SHR] = ">>"};
     const char *x[3] = {"", "", ""}, *t = type(r, n->dtype, n->vector), *symbol = symbols[n->op];
     const char *precision = n->dtype == FLOAT32 ? "f, s" : ", d";
     FOR(i, n->count) x[i] = operand(r, n->src[i], n->vector);
@@ -125,13 +129,15 @@ static const char *elementwise(Renderer *r, const Node *n) {
     case OP_CAST:
     case OP_CONVERT: return FORMAT(n->vector ? "CONVERT(%s, %s)" : "(%s)%s", t, x[0]);
     case OP_BITCAST:
-        return n->vector ? FORMAT("(%s)%s", t, x[0]) : FORMAT("BITCAST(%s, %s, %s)", t, type(r, n->src[0]->dtype, false), x[0]);
+        return n->vector ? FORMAT("(%s)%s", t, x[0])
+                         : FORMAT("BITCAST(%s, %s, %s)", t, type(r, n->src[0]->dtype, false), x[0]);
     case OP_NEG: return FORMAT("-%s", x[0]);
     case OP_NOT: return FORMAT(n->dtype == BOOL && !n->vector ? "!%s" : "~%s", x[0]);
     case OP_SHL:
     case OP_SHR: return FORMAT("%s %s (%s & %d)", x[0], symbol, x[1], 8 * dtypes[n->dtype].bytes - 1);
     case OP_MAX:
-    case OP_MIN: return selection(r, n, comparison(r, n->vector, x[0], n->op == OP_MAX ? ">" : "<", x[1]), x[0], x[1]);
+    case OP_MIN:
+        return selection(r, n, comparison(r, n->vector, x[0], n->op == OP_MAX ? ">" : "<", x[1]), x[0], x[1]);
     case OP_WHERE: return selection(r, n, x[0], x[1], x[2]);
     case OP_FMA:
         if (n->vector) return FORMAT("VFMA(%s, %s, %s, %s, %s)", t, precision, x[0], x[1], x[2]);
@@ -159,13 +165,14 @@ static const char *expression(Renderer *r, const Node *n) {
 }
 
 static const char *put(Renderer *r, const Statement *s) {
-    const char *at = address(r, s->buffer, s->value->dtype, s->target), *value = operand(r, s->value, s->count);
+    const char *at = address(r, s->buffer, s->value->dtype, s->target),
+               *value = operand(r, s->value, s->count);
     const char *equals = s->adds ? "+=" : "=";
     if (!s->count) return FORMAT("*%s %s %s;", at, equals, value);
     if (is_integer(s->count, r->p->lanes))
         return FORMAT("UNALIGNED(%s, %s) %s %s;", type(r, s->value->dtype, true), at, equals, value);
-    return FORMAT("%sfor (int l = 0; l < %s; l++) %s[l] = %s[l];", is_const(s->count) ? "_Pragma(\"GCC unroll 16\") " : "",
-                  name(r, s->count), at, value);
+    return FORMAT("%sfor (int l = 0; l < %s; l++) %s[l] = %s[l];",
+                  is_const(s->count) ? "_Pragma(\"GCC unroll 16\") " : "", name(r, s->count), at, value);
 }
 
 static const char *definition(Renderer *r, const Node *target, const Node *value) {

@@ -54,7 +54,8 @@ static Node *gate_loads(Graph *g, Node *root, const Node *loop, Node *in_use) {
     EACH(node, nodes) {
         Node *image = node_rebuild(g, *node, &images);
         if (image->op == OP_LOAD && (image->loops & loop_bit(loop)))
-            image = node_with_sources(g, image, (Node *[]){image->src[0], binary(g, OP_AND, image->src[1], in_use)});
+            image = node_with_sources(g, image,
+                                      (Node *[]){image->src[0], binary(g, OP_AND, image->src[1], in_use)});
         map_put(g->arena, &images, *node, image);
     }
     return map_get(&images, root);
@@ -103,7 +104,8 @@ bool prefers_vectors(Program *p, Node *root, Node *loop) {
     EACH(reduction, reductions) {
         Node *nest = (*reduction)->src[1];
         FOR(i, nest->count)
-            if (nest->src[i]->src[0]->loops & loop_bit(loop)) return false; /* lanes would differ in their trips */
+            if (nest->src[i]->src[0]->loops & loop_bit(loop))
+                return false; /* lanes would differ in their trips */
         if ((*reduction)->loops & loop_bit(loop)) inner |= loop_bit(nest->src[nest->count - 1]);
     }
     double cost = vector_cost(p, root, loop_bit(loop));

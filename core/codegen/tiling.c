@@ -47,12 +47,15 @@ static Tiling orient(Graph *g, Node *kernel, Node *sum, int side) {
     return t;
 }
 
-/* Returns the cycles for one step of k over all of m and n, with two loads and two multiply-adds to a cycle. */
+/* Returns the cycles for one step of k over all of m and n, with two loads and two multiply-adds to a cycle.
+ */
 static double choose_tile(const Program *p, Tiling *t) {
     double least = INFINITY;
     for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
-        for (int rows = 1; rows <= MOST_ROWS && (rows + 1) * vectors + 2 <= p->target->vector_registers; rows++) {
-            double tiles = (double)ceil_div(t->m.size->max, rows) * (double)ceil_div(t->n.size->max, (int64_t)vectors * p->lanes);
+        for (int rows = 1; rows <= MOST_ROWS && (rows + 1) * vectors + 2 <= p->target->vector_registers;
+             rows++) {
+            double tiles = (double)ceil_div(t->m.size->max, rows) *
+                           (double)ceil_div(t->n.size->max, (int64_t)vectors * p->lanes);
             double cycles = tiles * (fmax(rows * vectors / 2.0, FMA_LATENCY) + 0.1 * (rows + 2 * vectors));
             if (cycles >= least) continue;
             least = cycles;
@@ -70,12 +73,15 @@ static double access_cost(Program *p, const Tiling *t, Node *index) {
     return whole_vectors && stride_along(p->g, index, last, &stride) && stride == 1 ? 2.0 / p->lanes : 1.5;
 }
 
-static bool is_plain_load(const Node *operand) { return operand->op == OP_LOAD && is_integer(operand->src[1], 1); }
+static bool is_plain_load(const Node *operand) {
+    return operand->op == OP_LOAD && is_integer(operand->src[1], 1);
+}
 
 static double total_cost(Program *p, Tiling *t, Node *kernel) {
     double m = (double)t->m.size->max, n = (double)t->n.size->max, k = nest_volume(t->k);
     double packing = k * n * access_cost(p, t, index_in(p->g, t->b)) + (is_plain_load(t->a) ? 0 : 2 * k * m);
-    return k * choose_tile(p, t) + packing + m * n * kernel->count * access_cost(p, t, kernel->src[0]->src[0]);
+    return k * choose_tile(p, t) + packing +
+           m * n * kernel->count * access_cost(p, t, kernel->src[0]->src[0]);
 }
 
 /* The least multiple of `unit` that covers `size` in no more pieces than blocks of `most` would. */
@@ -99,7 +105,8 @@ static void choose_blocks(Program *p, Tiling *t, int bytes) {
     int64_t room = p->target->l2_bytes / 2 / bytes, longest = min64(room / 2 / width, LONGEST_K_BLOCK);
     choose_k_block(t, nest_volume(t->k) <= (double)longest ? longest : min64(longest, USUAL_K_BLOCK));
     t->n_block = even_block(n, min64(room / t->k_block, WIDEST_N_BLOCK), width);
-    t->m_block = t->one_k_block ? round_up(m, t->rows) : even_block(m, max64(room / t->n_block, ROWS_PER_PACKING), t->rows);
+    t->m_block = t->one_k_block ? round_up(m, t->rows)
+                                : even_block(m, max64(room / t->n_block, ROWS_PER_PACKING), t->rows);
 
     double work = (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k);
     int64_t wanted = min64(tasks_for(work / 4), t->one_k_block ? 64 : 16);
@@ -107,7 +114,8 @@ static void choose_blocks(Program *p, Tiling *t, int bytes) {
         /* Halving m packs b twice, unless the same thread takes both halves; halving n reads a twice. */
         bool can_halve_m = t->m_block > t->rows, can_halve_n = t->n_block > width;
         bool plenty_of_rows = t->m_block >= 2 * ROWS_PER_PACKING || t->n_block <= 4 * width;
-        if (can_halve_m && (plenty_of_rows || !can_halve_n) && (t->one_k_block || t->m_block > ROWS_PER_PACKING / 4))
+        if (can_halve_m && (plenty_of_rows || !can_halve_n) &&
+            (t->one_k_block || t->m_block > ROWS_PER_PACKING / 4))
             t->m_block = round_up(t->m_block / 2, t->rows);
         else if (can_halve_n)
             t->n_block = round_up(t->n_block / 2, width);
@@ -120,7 +128,8 @@ static void choose_blocks(Program *p, Tiling *t, int bytes) {
 static bool should_pack_a(Program *p, const Tiling *t) {
     int64_t panels = t->n_block / ((int64_t)t->vectors * p->lanes);
     if (!is_plain_load(t->a)) return true;
-    double stride = average_stride(p->g, t->a->src[0], t->k->src[t->k->count - 1]) * dtypes[t->a->dtype].bytes;
+    double stride =
+        average_stride(p->g, t->a->src[0], t->k->src[t->k->count - 1]) * dtypes[t->a->dtype].bytes;
     return panels >= PANELS_PER_PACKING && stride >= FAR_STRIDE;
 }
 

@@ -1,7 +1,7 @@
 /* How a contraction is cut up: out[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n].
  *
- * Each of batch, m, n and k stands for any number of the kernel's loops, and `a` and `b` for any expressions, so
- * matmul, convolution and their gradients are all this. */
+ * Each of batch, m, n and k stands for any number of the kernel's loops, and `a` and `b` for any expressions,
+ * so matmul, convolution and their gradients are all this. */
 #pragma once
 
 #include "codegen/lower.h"
@@ -15,10 +15,11 @@ typedef struct Axis {
 typedef struct Tiling {
     Node *a, *b; /* `a` is read an element at a time, and `b` in vectors along n */
     Axis batch, m, n;
-    Node *k;            /* a tuple of loops */
-    int rows, vectors;  /* of the register tile */
+    Node *k;                  /* a tuple of loops */
+    int rows, vectors;        /* of the register tile */
     int64_t m_block, n_block; /* what one task does; whole numbers of tiles */
-    /* A block of k takes one trip of each loop before `k_cut`, `k_piece` trips of that one, and all of the rest. */
+    /* A block of k takes one trip of each loop before `k_cut`, `k_piece` trips of that one, and all of the
+     * rest. */
     int k_cut;
     int64_t k_piece, k_block;
     bool one_k_block;

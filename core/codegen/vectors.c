@@ -1,6 +1,6 @@
-/* A loop is vectorized by putting `first + lane` in place of its counter: whatever then depends on the lane is
- * a vector. That leaves only the loads to deal with, which these rules do. In a loop's last, partial vector,
- * each load's gate also has `lane < count`. */
+/* A loop is vectorized by putting `first + lane` in place of its counter: whatever then depends on the lane
+ * is a vector. That leaves only the loads to deal with, which these rules do. In a loop's last, partial
+ * vector, each load's gate also has `lane < count`. */
 #include "codegen/program.h"
 
 #include "rewrite/linear.h"
@@ -45,15 +45,20 @@ static Node *neighbours(Graph *g, Node *load, Node *gate, Node *count) {
 }
 
 RULE(load_vector, "x:load(i, p)") { return neighbours(g, m->x, m->p, NULL); }
-RULE(load_tail, "x:load(i, lane() < n)") { return m->n->vector ? NULL : neighbours(g, m->x, boolean(g, true), m->n); }
-RULE(load_gated_tail, "x:load(i, p && lane() < n)") { return m->n->vector ? NULL : neighbours(g, m->x, m->p, m->n); }
+RULE(load_tail, "x:load(i, lane() < n)") {
+    return m->n->vector ? NULL : neighbours(g, m->x, boolean(g, true), m->n);
+}
+RULE(load_gated_tail, "x:load(i, p && lane() < n)") {
+    return m->n->vector ? NULL : neighbours(g, m->x, m->p, m->n);
+}
 
 RULE(load_each_lane, "x:load(i, p)") {
     if (!m->x->vector) return NULL;
     Node *lane = lane_under(m->x);
     Nodes loads = {0};
     FOR(l, trips(lane))
-        PUSH(g->arena, loads, simplify(g, node_with_sources(g, m->x, (Node *[]){at_lane(g, m->i, l), at_lane(g, m->p, l)})));
+        PUSH(g->arena, loads,
+             simplify(g, node_with_sources(g, m->x, (Node *[]){at_lane(g, m->i, l), at_lane(g, m->p, l)})));
     PUSH(g->arena, loads, lane);
     return MAKE(g, .op = OP_STACK, .dtype = m->x->dtype, .src = loads.at, .count = loads.count);
 }
@@ -66,7 +71,11 @@ RULE(load_bool_as_byte, "x:load(i, p)") {
 }
 
 static const Rule vector_rules[] = {
-    USE(load_bool_as_byte, .on = KIND_BOOL), USE(load_vector), USE(load_tail), USE(load_gated_tail), USE(load_each_lane),
+    USE(load_bool_as_byte, .on = KIND_BOOL),
+    USE(load_vector),
+    USE(load_tail),
+    USE(load_gated_tail),
+    USE(load_each_lane),
 };
 
 const Pass vector_pass = PASS(vector_rules);

@@ -51,7 +51,8 @@ static Number unpack_narrow_float(DType dtype, uint64_t bits) {
     if (magnitude >= infinity)
         value.u |= (magnitude - infinity) << (DOUBLE_MANTISSA - mantissa_bits(dtype));
     else
-        value.f = (Single){.u = magnitude << (23 - mantissa_bits(dtype))}.f * (dtype == FLOAT16 ? 0x1p112 : 1);
+        value.f =
+            (Single){.u = magnitude << (23 - mantissa_bits(dtype))}.f * (dtype == FLOAT16 ? 0x1p112 : 1);
     value.u |= bits & sign_bit(dtype) ? sign_bit(FLOAT64) : 0;
     return value;
 }

@@ -23,7 +23,8 @@ enum {
     ANY_KIND = 255,
 };
 
-/* INDEX is a size or a position: a 64-bit integer that never overflows, and so obeys the laws of arithmetic. */
+/* INDEX is a size or a position: a 64-bit integer that never overflows, and so obeys the laws of arithmetic.
+ */
 #define DTYPES(X)                                                                                            \
     X(BOOL, "bool", 1, KIND_BOOL)                                                                            \
     X(INT8, "int8", 1, KIND_SIGNED)                                                                          \

@@ -24,8 +24,7 @@ static Node *fold_movement(Graph *g, const Node *recipe) {
     Node *x = recipe->src[0];
     bool adds_zeros = recipe->op == OP_PAD || recipe->op == OP_SPREAD;
     if (moves_nothing(recipe)) return x;
-    if ((x->op == OP_CONST || x->op == OP_PARAM) && !adds_zeros)
-        return leaf_like(g, x->op, recipe, x->arg);
+    if ((x->op == OP_CONST || x->op == OP_PARAM) && !adds_zeros) return leaf_like(g, x->op, recipe, x->arg);
     if (recipe->op == x->op && (x->op == OP_RESHAPE || x->op == OP_EXPAND))
         return node_with_sources(g, recipe, x->src);
     return NULL;

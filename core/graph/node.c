@@ -52,18 +52,21 @@ static void grow(Graph *g) {
     if (g->counted) host_free(g->ctx, old);
 }
 
-/* Made from the sources' hashes and not their addresses, so that it can order terms the same way in every run. */
+/* Made from the sources' hashes and not their addresses, so that it can order terms the same way in every
+ * run. */
 static uint64_t hash_of(const Node *recipe) {
     const Arg *arg = &recipe->arg;
     uint64_t hash = hash_mix(recipe->op | recipe->dtype << 8 | (uint64_t)recipe->device << 16, arg->order);
     hash = hash_mix(hash_mix(hash_mix(hash, arg->value.u), arg->min), arg->max);
     hash = hash_mix(hash, (uint64_t)arg->id << 32 | arg->combine << 16 | arg->ordered);
     FOR(i, recipe->count) hash = hash_mix(hash, recipe->src[i]->hash);
-    return (recipe->shape ? hash_mix(hash, recipe->shape->hash) : hash) | (uint64_t)1 << 63; /* a recipe has 0 */
+    return (recipe->shape ? hash_mix(hash, recipe->shape->hash) : hash) | (uint64_t)1
+                                                                              << 63; /* a recipe has 0 */
 }
 
 static bool same_identity(const Node *a, const Node *b) {
-    if (a->op != b->op || a->dtype != b->dtype || a->device != b->device || a->count != b->count) return false;
+    if (a->op != b->op || a->dtype != b->dtype || a->device != b->device || a->count != b->count)
+        return false;
     FOR(i, a->count)
         if (a->src[i] != b->src[i]) return false;
     return a->shape == b->shape && !memcmp(&a->arg, &b->arg, sizeof a->arg);
@@ -101,7 +104,9 @@ static void derive(Node *node) {
     case OP_INPUT: node->traced = true; break;
     case OP_PARAM: node->traced = node->arg.id; break;
     case OP_RANGE: node->loops |= loop_bit(node); break;
-    case OP_OVER: FOR(i, node->src[1]->count) node->loops &= ~loop_bit(node->src[1]->src[i]); break;
+    case OP_OVER:
+        FOR(i, node->src[1]->count) node->loops &= ~loop_bit(node->src[1]->src[i]);
+        break;
     case OP_COUNTER: node->level = node->arg.id; break;
     case OP_VARIABLE: node->level = (int)node->arg.min; break;
     case OP_LANE: node->vector = true; break;
@@ -157,8 +162,8 @@ Node *node_with_sources(Graph *g, const Node *node, Node **src) {
 
 Node *apply(Graph *g, Op op, Node *a, Node *b, Node *c) {
     DType dtype = op_is(op, COMPARES) ? BOOL : op == OP_WHERE ? b->dtype : a->dtype;
-    return MAKE(g, .op = op, .dtype = dtype, .device = a->device, .shape = a->shape, .src = (Node *[]){a, b, c},
-                .count = ops[op].sources);
+    return MAKE(g, .op = op, .dtype = dtype, .device = a->device, .shape = a->shape,
+                .src = (Node *[]){a, b, c}, .count = ops[op].sources);
 }
 
 Node *convert(Graph *g, Op op, DType to, Node *a) {
@@ -174,7 +179,9 @@ Node *const_like(Graph *g, const Node *like, double value) {
                 .arg.value = number_cast(like->dtype, FLOAT64, (Number){.f = value}));
 }
 
-Node *pieces(Graph *g, Node *size, int64_t piece) { return idiv(g, plus(g, size, piece - 1), integer(g, piece)); }
+Node *pieces(Graph *g, Node *size, int64_t piece) {
+    return idiv(g, plus(g, size, piece - 1), integer(g, piece));
+}
 
 Node *piece_length(Graph *g, Node *size, int64_t piece, Node *start) {
     if (is_const(size) && size->max % piece == 0) return integer(g, piece);
@@ -199,7 +206,8 @@ const char *shape_text(Arena *arena, const Node *shape) {
     Text text = {.arena = arena};
     text_add(&text, "{");
     FOR(i, shape->count)
-        text_add(&text, "%s%s%" PRId64, i ? ", " : "", is_const(shape->src[i]) ? "" : "<=", shape->src[i]->max);
+        text_add(&text, "%s%s%" PRId64, i ? ", " : "",
+                 is_const(shape->src[i]) ? "" : "<=", shape->src[i]->max);
     text_add(&text, "}");
     return text.at;
 }

@@ -81,7 +81,9 @@ Node *const_like(Graph *g, const Node *like, double value);
 static inline Node *integer(Graph *g, int64_t value) { return constant(g, INDEX, (Number){.i = value}); }
 static inline Node *boolean(Graph *g, bool value) { return constant(g, BOOL, (Number){.i = value}); }
 static inline bool is_const(const Node *node) { return node->op == OP_CONST; }
-static inline bool is_integer(const Node *node, int64_t value) { return is_const(node) && node->arg.value.i == value; }
+static inline bool is_integer(const Node *node, int64_t value) {
+    return is_const(node) && node->arg.value.i == value;
+}
 
 /* Index arithmetic */
 static inline Node *add(Graph *g, Node *a, Node *b) { return binary(g, OP_ADD, a, b); }

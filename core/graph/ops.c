@@ -112,7 +112,8 @@ static void compute_floats(Op op, bool single, int count, Number *out, const Num
         MAP(NE, i, a.f != b.f);
     default: break;
     }
-    if (single && !op_is(op, COMPARES)) FOR(k, count) out[k].f = (float)out[k].f;
+    if (single && !op_is(op, COMPARES))
+        FOR(k, count) out[k].f = (float)out[k].f;
 }
 
 static void compute_integers(Op op, DType dtype, int count, Number *out, const Number *const *in) {
@@ -145,7 +146,8 @@ static void compute_integers(Op op, DType dtype, int count, Number *out, const N
         MAP(RANDOM, u, threefry(a.u, b.u));
     default: break;
     }
-    if (dtype != BOOL && dtypes[dtype].bytes < 8) FOR(k, count) out[k] = number_unpack(dtype, out[k].u);
+    if (dtype != BOOL && dtypes[dtype].bytes < 8)
+        FOR(k, count) out[k] = number_unpack(dtype, out[k].u);
 }
 
 void op_compute(Op op, DType to, DType from, int count, Number *out, const Number *const *operands) {

@@ -125,7 +125,8 @@ extern const OpInfo ops[OP_COUNT];
 static inline bool op_is(Op op, int flags) { return ops[op].flags & flags; }
 Op op_named(const char *name); /* OP_NONE if there is none */
 
-/* The meaning of an element-wise op, for `count` elements at once. `from` is the dtype of the last operand. */
+/* The meaning of an element-wise op, for `count` elements at once. `from` is the dtype of the last operand.
+ */
 void op_compute(Op op, DType to, DType from, int count, Number *out, const Number *const *operands);
 /* What a reduction by `combine` gives for no elements. */
 Number op_identity(Op combine, DType dtype);

@@ -2,7 +2,8 @@
 
 Node *recipe_on(Graph *g, Op op, Node *shape, Node *x, Node *second, Node *third) {
     Node *src[] = {x, second, third};
-    Node recipe = {.op = op, .dtype = x->dtype, .device = x->device, .shape = shape, .count = ops[op].sources};
+    Node recipe = {
+        .op = op, .dtype = x->dtype, .device = x->device, .shape = shape, .count = ops[op].sources};
     recipe.src = arena_copy(g->arena, src, sizeof src);
     return arena_copy(g->arena, &recipe, sizeof recipe);
 }

@@ -46,18 +46,21 @@ static const char *check_inside(const Node *part, const Node *whole, const Node 
     NEED(offsets->count == ndim(part), "each dim needs an offset");
     FOR(i, ndim(part)) {
         const Node *offset = offsets->src[i];
-        NEED(offset->min >= 0 && offset->max <= size_of(whole, i)->max - size_of(part, i)->min, "out of range");
+        NEED(offset->min >= 0 && offset->max <= size_of(whole, i)->max - size_of(part, i)->min,
+             "out of range");
     }
     return NULL;
 }
 
 static const char *check_windows(const Node *windows, const Node *whole, const Node *n) {
     int count = n->src[1]->count, first = ndim(whole) - count;
-    NEED(first >= 0 && ndim(windows) == ndim(whole) + count && n->src[2]->count == count, "wrong number of dims");
+    NEED(first >= 0 && ndim(windows) == ndim(whole) + count && n->src[2]->count == count,
+         "wrong number of dims");
     FOR(i, first) NEED(size_of(windows, i) == size_of(whole, i), "the leading sizes differ");
     FOR(i, count) {
         int64_t stride = n->src[1]->src[i]->max, dilation = n->src[2]->src[i]->max;
-        __int128 steps = size_of(windows, first + i)->max - 1, taps = size_of(windows, ndim(whole) + i)->max - 1;
+        __int128 steps = size_of(windows, first + i)->max - 1,
+                 taps = size_of(windows, ndim(whole) + i)->max - 1;
         NEED(stride > 0 && dilation > 0, "strides and dilations must be positive");
         NEED(steps < 0 || steps * stride + taps * dilation < size_of(whole, first + i)->max, "out of range");
     }
@@ -81,7 +84,8 @@ static const char *check_tensor(const Node *n) {
     case OP_RESHAPE: NEED(numel(n) == numel(x) && n->shape->min == x->shape->min, "the sizes differ"); break;
     case OP_PERMUTE: return check_permute(n, x);
     case OP_EXPAND:
-        FOR(i, ndim(n)) NEED(size_of(x, i) == size_of(n, i) || is_integer(size_of(x, i), 1), "a size is not 1");
+        FOR(i, ndim(n))
+            NEED(size_of(x, i) == size_of(n, i) || is_integer(size_of(x, i), 1), "a size is not 1");
         break;
     case OP_SHRINK: return check_inside(n, x, n->src[1]);
     case OP_PAD: return check_inside(x, n, n->src[1]);
@@ -102,9 +106,15 @@ static const char *check_kernel_part(const Node *n) {
     switch (n->op) {
     case OP_RANGE: NEED(n->arg.id < MAX_LOOPS && n->src[0]->dtype == INDEX, "not a loop"); break;
     case OP_LOAD:
-    case OP_VLOAD: NEED(n->src[0]->dtype == INDEX && n->src[1]->dtype == BOOL, "needs an index and a gate"); break;
-    case OP_OVER: FOR(i, n->src[1]->count) NEED(n->src[1]->src[i]->op == OP_RANGE, "needs loops"); break;
-    case OP_STORE: NEED(!((n->src[0]->loops | n->src[1]->loops) & ~n->src[2]->loops), "a loop is not open"); break;
+    case OP_VLOAD:
+        NEED(n->src[0]->dtype == INDEX && n->src[1]->dtype == BOOL, "needs an index and a gate");
+        break;
+    case OP_OVER:
+        FOR(i, n->src[1]->count) NEED(n->src[1]->src[i]->op == OP_RANGE, "needs loops");
+        break;
+    case OP_STORE:
+        NEED(!((n->src[0]->loops | n->src[1]->loops) & ~n->src[2]->loops), "a loop is not open");
+        break;
     default: break;
     }
     return NULL;
@@ -116,7 +126,8 @@ static const char *check(const Node *n) {
     NEED(is_kind(n->count ? n->src[0]->dtype : n->dtype, op->accepts), "it does not take this dtype");
     const char *complaint = n->shape ? check_shape(n->shape) : NULL;
     if (complaint) return complaint;
-    if (n->op == OP_BUFFER || n->op == OP_INPUT) NEED(is_permutation(n->arg.order, ndim(n)), "not an order of dims");
+    if (n->op == OP_BUFFER || n->op == OP_INPUT)
+        NEED(is_permutation(n->arg.order, ndim(n)), "not an order of dims");
     if (!n->count) return NULL;
     FOR(i, n->count) NEED(!n->src[i]->shape || n->src[i]->device == n->device, "the devices differ");
     if (op_is(n->op, ELEMENTWISE)) return check_elementwise(n);

@@ -17,10 +17,10 @@ static const struct {
     Op op;
     bool swapped;
 } operators[] = {
-    {"||", 1, OP_OR, false},  {"&&", 2, OP_AND, false},  {"==", 3, OP_EQ, false},  {"!=", 3, OP_NE, false},
-    {"<<", 7, OP_SHL, false}, {">>", 7, OP_SHR, false},  {"<=", 3, OP_LE, false},  {">=", 3, OP_LE, true},
-    {"<", 3, OP_LT, false},   {">", 3, OP_LT, true},     {"|", 4, OP_OR, false},   {"^", 5, OP_XOR, false},
-    {"&", 6, OP_AND, false},  {"+", 8, OP_ADD, false},   {"-", 8, OP_SUB, false},  {"*", 9, OP_MUL, false},
+    {"||", 1, OP_OR, false},  {"&&", 2, OP_AND, false},  {"==", 3, OP_EQ, false}, {"!=", 3, OP_NE, false},
+    {"<<", 7, OP_SHL, false}, {">>", 7, OP_SHR, false},  {"<=", 3, OP_LE, false}, {">=", 3, OP_LE, true},
+    {"<", 3, OP_LT, false},   {">", 3, OP_LT, true},     {"|", 4, OP_OR, false},  {"^", 5, OP_XOR, false},
+    {"&", 6, OP_AND, false},  {"+", 8, OP_ADD, false},   {"-", 8, OP_SUB, false}, {"*", 9, OP_MUL, false},
     {"%", 9, OP_MOD, false},  {"//", 9, OP_IDIV, false}, {"/", 9, OP_DIV, false},
 };
 
@@ -115,7 +115,8 @@ static Term *parse_operand(Parser *p) {
         if (!take(p, ")")) complain(p);
         return inner;
     }
-    return is_digit(*p->at) ? new_term(p, (Term){.kind = TERM_NUMBER, .number = parse_number(p)}) : parse_word(p);
+    return is_digit(*p->at) ? new_term(p, (Term){.kind = TERM_NUMBER, .number = parse_number(p)})
+                            : parse_word(p);
 }
 
 static Term *parse_expression(Parser *p, int weakest) {

@@ -128,11 +128,13 @@ static Node *drive(Graph *g, const Rules *by_op, Node *root, Map *done) {
             if (!map_get(done, next)) PUSH(g->arena, stack, (Frame){next, next, 0, 0});
             continue;
         }
-        Node *node = has_same_children(top->current, done) ? top->current : node_rebuild(g, top->current, done);
+        Node *node =
+            has_same_children(top->current, done) ? top->current : node_rebuild(g, top->current, done);
         Node *known = by_op ? map_get(done, node) : node;
         Node *replacement = known ? NULL : first_replacement(g, by_op, node);
         if (replacement) {
-            if (top->replacements == MOST_REPLACEMENTS) fail(g->ctx, "the rules for %s never end", ops[node->op].name);
+            if (top->replacements == MOST_REPLACEMENTS)
+                fail(g->ctx, "the rules for %s never end", ops[node->op].name);
             *top = (Frame){top->original, replacement, 0, top->replacements + 1};
             continue;
         }

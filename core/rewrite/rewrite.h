@@ -12,8 +12,8 @@ typedef struct Match {
     union {
         Node *names[LETTERS];
         struct {
-            Node *a, *b, *c, *d, *e, *f, *g, *h, *i, *j, *k, *l, *m, *n, *o, *p, *q, *r, *s, *t, *u, *v, *w, *x,
-                *y, *z;
+            Node *a, *b, *c, *d, *e, *f, *g, *h, *i, *j, *k, *l, *m, *n, *o, *p, *q, *r, *s, *t, *u, *v, *w,
+                *x, *y, *z;
         };
     };
     Node *root;
@@ -55,4 +55,6 @@ extern const Pass algebra_pass, index_pass;
 Node *simplify(Graph *g, Node *root);
 /* Replaces every `from` by its `to`, all at once, and simplifies. */
 Node *substitute(Graph *g, Node *root, int count, Node *const *from, Node *const *to);
-static inline Node *replace(Graph *g, Node *root, Node *from, Node *to) { return substitute(g, root, 1, &from, &to); }
+static inline Node *replace(Graph *g, Node *root, Node *from, Node *to) {
+    return substitute(g, root, 1, &from, &to);
+}

@@ -32,14 +32,16 @@ static void destroy_buffer(Context *ctx, Object *object) {
     Device *device = buffer->device;
     if (!buffer->memory) return;
     if (device->spare_count == MOST_SPARES) free_oldest_spare(device);
-    device->spares[device->spare_count++] = (struct Spare){buffer->memory, buffer->bytes, device->allocations};
+    device->spares[device->spare_count++] =
+        (struct Spare){buffer->memory, buffer->bytes, device->allocations};
     device->spare_bytes += buffer->bytes;
     ctx->state.bytes -= (double)buffer->bytes;
 }
 
 static void *obtain(Device *device, size_t bytes) {
     device->allocations++;
-    if (device->spare_count && device->allocations - device->spares[0].since > LONGEST_UNUSED) free_oldest_spare(device);
+    if (device->spare_count && device->allocations - device->spares[0].since > LONGEST_UNUSED)
+        free_oldest_spare(device);
     for (int i = device->spare_count; i--;)
         if (device->spares[i].bytes == bytes) return take_spare(device, i);
 
@@ -68,7 +70,8 @@ Buffer *buffer_new(Device *device, int64_t bytes) {
 
 Node *buffer_node(Context *ctx, const Node *like, Buffer *buffer, uint64_t order) {
     /* The value only tells it from every other buffer. */
-    Node *node = leaf_like(ctx->graph, OP_BUFFER, like, (Arg){.value.u = ++ctx->graph->buffers, .order = order});
+    Node *node =
+        leaf_like(ctx->graph, OP_BUFFER, like, (Arg){.value.u = ++ctx->graph->buffers, .order = order});
     node->payload = retain(buffer);
     return node;
 }

@@ -16,8 +16,8 @@ typedef struct Backend {
     void *(*allocate)(Device *, size_t bytes); /* NULL if there is no room */
     void (*free)(Device *, void *memory);
     void (*copy)(Device *, void *to, const void *from, size_t bytes, Direction);
-    /* Readies kernels that are about to run once, or be replayed, keeping what it makes as each one's payload.
-     * This is the last point at which running them can fail. */
+    /* Readies kernels that are about to run once, or be replayed, keeping what it makes as each one's
+     * payload. This is the last point at which running them can fail. */
     void (*prepare)(Device *, Nodes kernels, bool replayed);
     void (*launch)(Device *, const Node *kernel, void *const *buffers, const Number *params);
     void (*synchronize)(Device *); /* NULL where a launch returns only when it is done */

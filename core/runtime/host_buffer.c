@@ -16,14 +16,16 @@ static bool fits_machine(const Device *device, size_t bytes) {
 static void ask_for_huge_pages(char *memory, size_t bytes) {
 #ifdef MADV_HUGEPAGE
     size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
-    if (bytes >= skipped + HUGE_PAGE) madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    if (bytes >= skipped + HUGE_PAGE)
+        madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
 }
 
 /* The byte before the buffer says how far back its allocation starts. */
 void *host_buffer_allocate(Device *device, size_t bytes) {
     Context *ctx = device->ctx;
-    char *block = fits_machine(device, bytes) ? ctx->allocator(ctx->allocator_user, NULL, bytes + ALIGNMENT) : NULL;
+    char *block =
+        fits_machine(device, bytes) ? ctx->allocator(ctx->allocator_user, NULL, bytes + ALIGNMENT) : NULL;
     if (!block) return NULL;
     char *memory = block + ALIGNMENT - (uintptr_t)block % ALIGNMENT;
     memory[-1] = (char)(memory - block);

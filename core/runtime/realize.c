@@ -45,11 +45,13 @@ static void allocate(Device *device, Run *run, const Plan *plan, int slot) {
 
 static void settle(Context *ctx, Run *run, const Plan *plan, int slot) {
     Node *node = run->slots[slot].node;
-    if (node) node_become_buffer(ctx->graph, node, &run->slots[slot].buffer->object, plan->slots.at[slot].order);
+    if (node)
+        node_become_buffer(ctx->graph, node, &run->slots[slot].buffer->object, plan->slots.at[slot].order);
 }
 
-/* Whether an input is free to overwrite shows only once the outputs have let go of their sources, and from then
- * on nothing may fail. So they are given fresh buffers first, which go back untouched if they are not needed. */
+/* Whether an input is free to overwrite shows only once the outputs have let go of their sources, and from
+ * then on nothing may fail. So they are given fresh buffers first, which go back untouched if they are not
+ * needed. */
 static void place_outputs(Device *device, Run *run, const Plan *plan, const Step *step) {
     Context *ctx = device->ctx;
     FOR(i, step->outputs) allocate(device, run, plan, step->slots.at[i]);
@@ -101,7 +103,8 @@ static void realize_on(Context *ctx, Device *device, Nodes roots) {
     FOR(i, roots.count) {
         int slot = plan->roots.at[i];
         if (!run->slots[slot].buffer) allocate(device, run, plan, slot);
-        node_become_buffer(ctx->graph, roots.at[i], &run->slots[slot].buffer->object, plan->slots.at[slot].order);
+        node_become_buffer(ctx->graph, roots.at[i], &run->slots[slot].buffer->object,
+                           plan->slots.at[slot].order);
     }
 }
 

@@ -48,7 +48,8 @@ Playing replay_start(Context *ctx, const Replay *replay, const ReplayInput *inpu
     char *workspace = plan->workspace_bytes ? buffer_new(device, plan->workspace_bytes)->memory : NULL;
     void **memory = NEW(&ctx->scratch, void *, plan->slots.count);
     /* Each slot's own, and for the home of a chain, the one that the rest of the chain uses. */
-    Buffer **buffers = NEW(&ctx->scratch, Buffer *, plan->slots.count), **chains = NEW(&ctx->scratch, Buffer *, plan->slots.count);
+    Buffer **buffers = NEW(&ctx->scratch, Buffer *, plan->slots.count),
+           **chains = NEW(&ctx->scratch, Buffer *, plan->slots.count);
     FOR(i, plan->slots.count) {
         const Slot *slot = &plan->slots.at[i], *home = &plan->slots.at[slot->home];
         if (slot->is_input) {

@@ -1,4 +1,5 @@
-/* A plan that is compiled once and run many times, on new inputs. Intermediate buffers share one workspace. */
+/* A plan that is compiled once and run many times, on new inputs. Intermediate buffers share one workspace.
+ */
 #pragma once
 
 #include "runtime/runtime.h"

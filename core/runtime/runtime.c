@@ -62,10 +62,12 @@ static void report_step(Device *device, const Plan *plan, const Step *step, doub
     double bytes = 0, flops = kernel_cost(ctx->graph, step->kernel).flops;
     EACH(slot, step->slots) bytes += (double)plan->slots.at[*slot].bytes;
     report(ctx, "%-6s %-44s %10.1f us %8.1f GFLOPS %7.1f GB/s", device->backend->name,
-           kernel_name(ctx->graph, step->kernel), seconds * 1e6, flops / seconds * 1e-9, bytes / seconds * 1e-9);
+           kernel_name(ctx->graph, step->kernel), seconds * 1e6, flops / seconds * 1e-9,
+           bytes / seconds * 1e-9);
 }
 
-void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory, const Number *params) {
+void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory,
+                 const Number *params) {
     Context *ctx = device->ctx;
     double start = ctx->settings.debug >= 2 ? seconds_now() : 0;
     void *buffers[step->slots.count];

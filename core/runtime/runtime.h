@@ -29,4 +29,5 @@ Node *realize_row_major(Context *ctx, Node *node);
 /* Schedules a request and has its device prepare the kernels. */
 Schedule schedule_and_prepare(Context *ctx, const Request *request);
 /* `memory` has an entry for each slot. Where a write could not take over its base, it starts from a copy. */
-void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory, const Number *params);
+void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory,
+                 const Number *params);

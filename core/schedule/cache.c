@@ -41,7 +41,9 @@ static void spell_node(Arena *arena, Key *key, const Walk *walk, const Node *nod
     uint64_t words[sizeof arg / sizeof(uint64_t)], present = 0;
     memcpy(words, &arg, sizeof arg);
     FOR(i, COUNT(words)) present |= (uint64_t)(words[i] != 0) << i;
-    PUSH(arena, *key, node->op | node->dtype << 8 | node->device << 16 | present << 24 | (uint64_t)child_count(node) << 32);
+    PUSH(arena, *key,
+         node->op | node->dtype << 8 | node->device << 16 | present << 24 |
+             (uint64_t)child_count(node) << 32);
     FOR(i, COUNT(words))
         if (words[i]) PUSH(arena, *key, words[i]);
     FOR(i, child_count(node)) PUSH(arena, *key, walk_position(walk, child(node, i)));
@@ -49,7 +51,8 @@ static void spell_node(Arena *arena, Key *key, const Walk *walk, const Node *nod
 
 static Key spell(Arena *arena, const Request *request, const Walk *walk) {
     Key key = {0};
-    int header[] = {request->roots.count, request->overwritten.count, request->replayed, request->checks, request->writes};
+    int header[] = {request->roots.count, request->overwritten.count, request->replayed, request->checks,
+                    request->writes};
     FOR(i, COUNT(header)) PUSH(arena, key, header[i]);
     EACH(root, request->roots) PUSH(arena, key, walk_position(walk, *root));
     EACH(input, request->overwritten) PUSH(arena, key, walk_position(walk, *input));

@@ -17,7 +17,8 @@ enum {
     ENOUGH_ROWS = 8,      /* to keep the threads busy */
     /* Limits that keep each kernel quick to compile, and all that recurses over one shallow */
     MOST_USES = 16,
-    MOST_FUSED = 200,
+    MOST_FUSED = 400,
+    COST_PER_LINE = 4,
     MOST_OUTPUTS = 8,
     MOST_FUSED_LOOPS = 40,
     MOST_MOVEMENTS = 64,
@@ -43,7 +44,7 @@ typedef struct Use {
 
 typedef struct Info {
     int readers, movements;
-    double work; /* to compute one element from what is likely to be stored; infinite for a reduction */
+    double work;  /* to compute one element from what is likely to be stored; infinite for a reduction */
     bool inexact; /* its last bits depend on how it is computed */
     bool must_store;
     bool unlisted; /* it has uses besides those in the list */
@@ -57,18 +58,23 @@ typedef struct Fusion {
     Groups groups;
 } Fusion;
 
-static Info *info_of(const Fusion *f, const Node *tensor) { return &f->infos[walk_position(f->walk, tensor)]; }
+static Info *info_of(const Fusion *f, const Node *tensor) {
+    return &f->infos[walk_position(f->walk, tensor)];
+}
 
 static bool has_own_dim(const Node *reduce, const Node *operand, const Node *other) {
     FOR(i, ndim(reduce))
-        if (size_of(reduce, i)->max > 1 && size_of(operand, i)->max > 1 && size_of(other, i)->max == 1) return true;
+        if (size_of(reduce, i)->max > 1 && size_of(operand, i)->max > 1 && size_of(other, i)->max == 1)
+            return true;
     return false;
 }
 
 bool is_contraction(const Node *tensor) {
-    if (tensor->op != OP_REDUCE || tensor->arg.combine != OP_ADD || !is_kind(tensor->dtype, FLOATS)) return false;
+    if (tensor->op != OP_REDUCE || tensor->arg.combine != OP_ADD || !is_kind(tensor->dtype, FLOATS))
+        return false;
     const Node *product = tensor->src[0];
-    if (product->op != OP_MUL || product->src[0]->op != OP_EXPAND || product->src[1]->op != OP_EXPAND) return false;
+    if (product->op != OP_MUL || product->src[0]->op != OP_EXPAND || product->src[1]->op != OP_EXPAND)
+        return false;
     const Node *a = product->src[0]->src[0], *b = product->src[1]->src[0];
     return has_own_dim(tensor, a, b) && has_own_dim(tensor, b, a);
 }
@@ -122,7 +128,8 @@ static void store_for_lookup(Fusion *f, Node *tensor) {
 }
 
 /* A later plan may look for a maximum among the values that it was taken from, as its gradient does. Computed
- * again, by another tier or in another order, a function or a sum could differ in its last bit and never match. */
+ * again, by another tier or in another order, a function or a sum could differ in its last bit and never
+ * match. */
 static void store_under_extremes(Fusion *f) {
     EACH(node, f->walk->nodes) {
         Node *n = *node;
@@ -183,6 +190,7 @@ static void read_tensor(Fusion *f, Node *tensor, Use use) {
         /* Padding once is cheaper than gating every tap of a convolution. */
         if (op == OP_PAD && use.operand && use.windowed) store_whole(f, tensor);
         if (info_of(f, tensor)->must_store) break;
+        use.kernel->fused++;
         use.place = place_in_source(f->g, tensor, &use.place);
         use.partial |= op == OP_SHRINK || op == OP_PAD || op == OP_WINDOW || op == OP_SPREAD;
         use.windowed |= op == OP_WINDOW && numel(tensor) > numel(tensor->src[0]);
@@ -216,7 +224,7 @@ static void read_reduced(Fusion *f, Node *reduce, Use use) {
 
 /* Computes `tensor` where `use` reads it. */
 static void read_sources(Fusion *f, Node *tensor, Use use) {
-    use.kernel->fused++;
+    use.kernel->fused += 1 + ops[tensor->op].cost / COST_PER_LINE;
     if (tensor->op == OP_REDUCE) {
         read_reduced(f, tensor, use);
     } else if (op_is(tensor->op, MOVEMENT)) {
@@ -291,9 +299,11 @@ static const Use *use_to_store_at(const Fusion *f, const Node *tensor, const Inf
     if (count != 1 || info->unlisted || needs_own_kernel(tensor) || first->partial) return NULL;
     const Group *group = &first->kernel->group;
     const Node *host = group->outputs.at[0].tensor;
-    if (host->op == OP_WRITE || ordered_dim(host) != NONE || group->outputs.count == MOST_OUTPUTS) return NULL;
+    if (host->op == OP_WRITE || ordered_dim(host) != NONE || group->outputs.count == MOST_OUTPUTS)
+        return NULL;
     if (depth_of(first) > group->loops.count || runs_of(first) != (double)numel(tensor)) return NULL;
-    /* Putting off a whole reduction would keep its larger source alive; one that is hoisted is a row's own. */
+    /* Putting off a whole reduction would keep its larger source alive; one that is hoisted is a row's own.
+     */
     bool suits = is_innermost(first) ? isfinite(info->work)
                                      : !first->kernel->contracts && width_of(first) >= ENOUGH_ROWS;
     return suits && can_compute_at(f, tensor, first) ? first : NULL;
@@ -302,7 +312,8 @@ static const Use *use_to_store_at(const Fusion *f, const Node *tensor, const Inf
 static Use start_kernel(Fusion *f, Node *tensor) {
     Kernel *kernel = NEW(f->g->arena, Kernel, 1);
     Nodes *loops = &kernel->group.loops;
-    Use use = {.kernel = kernel, .place = place_everywhere(f->g, looped_over(tensor), ordered_dim(tensor), loops)};
+    Use use = {.kernel = kernel,
+               .place = place_everywhere(f->g, looped_over(tensor), ordered_dim(tensor), loops)};
     use.key = place_key(f->g, looped_over(tensor), &use.place);
     kernel->position = walk_position(f->walk, tensor);
     kernel->loop_count = loops->count;

@@ -14,8 +14,8 @@ static void unflatten(Graph *g, Node *flat, const Node *tensor, Place *place, in
     }
 }
 
-/* Takes the dims in the shortest runs that hold the same elements on both sides, so that an index which is out
- * of range behind a gate, or has a symbolic size, spoils no other. */
+/* Takes the dims in the shortest runs that hold the same elements on both sides, so that an index which is
+ * out of range behind a gate, or has a symbolic size, spoils no other. */
 static void through_reshape(Graph *g, const Node *to, const Node *from, const Place *place, Place *source) {
     int i = 0, j = 0;
     while (j < ndim(from)) {
@@ -42,8 +42,11 @@ static void require_within(Graph *g, Place *place, Node *index, Node *size) {
 /* Element j of the taps that cover position x: which window it is in, and which tap of that window. */
 static void through_spread(Graph *g, const Node *spread, int i, const Place *place, Place *source) {
     int count = spread->src[1]->count, tap_dim = ndim(spread) - count + i, dim = tap_dim - count;
-    Match m = {.x = place->index[dim], .j = place->index[tap_dim], .s = spread->src[1]->src[i],
-               .d = spread->src[2]->src[i], .p = source->gate};
+    Match m = {.x = place->index[dim],
+               .j = place->index[tap_dim],
+               .s = spread->src[1]->src[i],
+               .d = spread->src[2]->src[i],
+               .p = source->gate};
     if (is_integer(m.d, 1)) {
         source->index[dim] = formula_build(g, "x // s - j", &m);
         source->index[tap_dim] = formula_build(g, "x % s + j * s", &m);

@@ -10,8 +10,14 @@ typedef struct Builder {
 } Builder;
 
 int slot_add(Planner *p, Node *tensor) {
-    Slot slot = {.position = NONE, .expendable = true, .bytes = byte_count(tensor), .order = order_identity(ndim(tensor)),
-                 .first_step = NONE, .last_step = NONE, .base = NONE, .reuses = NONE};
+    Slot slot = {.position = NONE,
+                 .expendable = true,
+                 .bytes = byte_count(tensor),
+                 .order = order_identity(ndim(tensor)),
+                 .first_step = NONE,
+                 .last_step = NONE,
+                 .base = NONE,
+                 .reuses = NONE};
     PUSH(&p->plan->arena, p->plan->slots, slot);
     map_put(p->g->arena, &p->slots, tensor, (void *)(intptr_t)p->plan->slots.count);
     return p->plan->slots.count - 1;
@@ -38,9 +44,9 @@ static Node *load(Builder *b, Node *tensor, int slot, const Place *place) {
 /* Positions are clamped, so that not even a bad one that is about to be refused reads outside a buffer. */
 static Place place_gathered(Builder *b, Node *gather, Place place) {
     int dim = gather->arg.id;
-    place.index[dim] = simplify(b->g, FORMULA(b->g, "min(max(index(x), 0), n - 1)",
-                                              .x = value_at(b, gather->src[1], place),
-                                              .n = size_of(gather->src[0], dim)));
+    place.index[dim] =
+        simplify(b->g, FORMULA(b->g, "min(max(index(x), 0), n - 1)", .x = value_at(b, gather->src[1], place),
+                               .n = size_of(gather->src[0], dim)));
     return place;
 }
 
@@ -55,11 +61,13 @@ static Node *along_row(Builder *b, Node *tensor, const Place *place) {
     Graph *g = b->g;
     Node *value = value_at(b, tensor->src[0], *place), *loop = place->index[tensor->arg.id];
     if (is_const(loop)) return tensor->op == OP_SCAN ? value : constant(g, tensor->dtype, (Number){0});
-    if (tensor->op == OP_ARGSORT) return MAKE(g, .op = OP_SORTED, .dtype = tensor->dtype, SOURCES(value, loop));
+    if (tensor->op == OP_ARGSORT)
+        return MAKE(g, .op = OP_SORTED, .dtype = tensor->dtype, SOURCES(value, loop));
     /* A running sum cannot be taken in blocks, so it takes the wider type instead. */
     if (value->dtype == FLOAT32) value = cast(g, FLOAT64, value);
     return cast(g, tensor->dtype,
-                MAKE(g, .op = OP_SO_FAR, .dtype = value->dtype, .arg.combine = tensor->arg.combine, SOURCES(value, loop)));
+                MAKE(g, .op = OP_SO_FAR, .dtype = value->dtype, .arg.combine = tensor->arg.combine,
+                     SOURCES(value, loop)));
 }
 
 static Node *compute(Builder *b, Node *tensor, const Place *place) {
@@ -78,7 +86,8 @@ static Node *compute(Builder *b, Node *tensor, const Place *place) {
     if (op_is(tensor->op, MOVEMENT)) {
         Place source = place_in_source(g, tensor, place);
         Node *value = value_at(b, tensor->src[0], source);
-        return source.gate == place->gate ? value : FORMULA(g, "where(p, x, 0)", .p = source.gate, .x = value);
+        return source.gate == place->gate ? value
+                                          : FORMULA(g, "where(p, x, 0)", .p = source.gate, .x = value);
     }
     Node *src[3];
     FOR(i, tensor->count) src[i] = value_at(b, tensor->src[i], *place);
@@ -122,8 +131,10 @@ static Node *store(Builder *b, const Group *group, int i, Node *value) {
     Slot *slot = slot_at(b, (b->step.slots.at[i] = slot_add(b->p, tensor)));
     slot->order = order;
     if (writes) slot->base = slot_of(b->p, tensor->src[0]);
-    return MAKE(b->g, .op = OP_STORE, .dtype = VOID, .arg = {.id = i, .combine = writes ? tensor->arg.combine : 0},
-                SOURCES(place_offset(b->g, tensor, order, &place), value, tuple(b->g, output->depth, group->loops.at)));
+    return MAKE(b->g, .op = OP_STORE, .dtype = VOID,
+                .arg = {.id = i, .combine = writes ? tensor->arg.combine : 0},
+                SOURCES(place_offset(b->g, tensor, order, &place), value,
+                        tuple(b->g, output->depth, group->loops.at)));
 }
 
 static Node *number_params(Builder *b, Node *kernel) {

@@ -18,7 +18,8 @@ static void rank_contraction(Graph *g, const Node *tensor, const Place *place, N
     Node *const *operands = sum->src[0]->src;
     FOR(side, 2) {
         if (!has_windows(g, operands[side]) || has_windows(g, operands[!side])) continue;
-        FOR(dim, ndim(tensor)) keys[dim] = !(loops_of(place, dim) & operands[!side]->loops & ~operands[side]->loops);
+        FOR(dim, ndim(tensor))
+            keys[dim] = !(loops_of(place, dim) & operands[!side]->loops & ~operands[side]->loops);
     }
 }
 

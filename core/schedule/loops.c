@@ -1,6 +1,7 @@
-/* Gives a kernel the loops that its memory wants rather than those of its output's shape. It splits loops that
- * an index divides, orders them from the longest stride to the shortest, and merges neighbours that every
- * index treats as one. Kernels that differ only in how their tensors were shaped end up as one kernel. */
+/* Gives a kernel the loops that its memory wants rather than those of its output's shape. It splits loops
+ * that an index divides, orders them from the longest stride to the shortest, and merges neighbours that
+ * every index treats as one. Kernels that differ only in how their tensors were shaped end up as one kernel.
+ */
 #include "rewrite/linear.h"
 #include "schedule/access.h"
 #include "schedule/stages.h"
@@ -31,7 +32,8 @@ static Node *exchange(Graph *g, Node *kernel, Nodes old, Node **values, Nodes ad
         Nodes loops = {0};
         if (at == NONE) continue;
         FOR(i, (*nest)->count) {
-            if (i == at) EACH(loop, added) PUSH(g->arena, loops, *loop);
+            if (i == at)
+                EACH(loop, added) PUSH(g->arena, loops, *loop);
             if (i < at || i >= at + old.count) PUSH(g->arena, loops, (*nest)->src[i]);
         }
         PUSH(g->arena, from, *nest);
@@ -42,7 +44,9 @@ static Node *exchange(Graph *g, Node *kernel, Nodes old, Node **values, Nodes ad
 
 #define NODES(...) ((Nodes){.at = (Node *[]){__VA_ARGS__}, .count = COUNT(((Node *[]){__VA_ARGS__}))})
 
-static bool is_division(const Node *node) { return node->dtype == INDEX && (node->op == OP_IDIV || node->op == OP_MOD); }
+static bool is_division(const Node *node) {
+    return node->dtype == INDEX && (node->op == OP_IDIV || node->op == OP_MOD);
+}
 
 /* NULL when no loop is left to split. */
 static Node *split_one(Graph *g, Node *kernel, int free_id) {
@@ -50,7 +54,8 @@ static Node *split_one(Graph *g, Node *kernel, int free_id) {
     EACH(node, nodes) {
         if (!is_division(*node)) continue;
         Node *loop = (*node)->src[0], *divisor = (*node)->src[1];
-        if (loop->op != OP_RANGE || loop->arg.ordered || !is_const(loop->src[0]) || !is_const(divisor)) continue;
+        if (loop->op != OP_RANGE || loop->arg.ordered || !is_const(loop->src[0]) || !is_const(divisor))
+            continue;
         if (trips(loop) % divisor->max) continue;
         Node *outer = range(g, loop->arg.id, idiv(g, loop->src[0], divisor), false);
         Node *inner = range(g, free_id, divisor, false), *value = add(g, mul(g, outer, divisor), inner);
@@ -90,15 +95,18 @@ static Nodes store_order(Graph *g, Node *kernel) {
     Nodes reductions = walk_find(g->arena, kernel, OP_OVER);
     bool scatters = walk_find(g->arena, kernel->src[0]->src[0], OP_LOAD).count;
     Nodes loops = by_stride(g, kernel_loops(kernel), scatters ? integer(g, 0) : kernel->src[0]->src[0]);
-    bool along_rows = walk_find(g->arena, kernel, OP_SO_FAR).count || walk_find(g->arena, kernel, OP_SORTED).count;
+    bool along_rows =
+        walk_find(g->arena, kernel, OP_SO_FAR).count || walk_find(g->arena, kernel, OP_SORTED).count;
     double keys[MAX_LOOPS];
-    FOR(i, loops.count) keys[i] = along_rows && loops.at[i]->arg.ordered ? -1 : depth_rank(kernel, reductions, loops.at[i]);
+    FOR(i, loops.count)
+        keys[i] = along_rows && loops.at[i]->arg.ordered ? -1 : depth_rank(kernel, reductions, loops.at[i]);
     sort_falling(loops.count, loops.at, keys);
     return loops;
 }
 
 static Node *order_loops(Graph *g, Node *kernel) {
-    Nodes from = {0}, to = {0}, reductions = walk_find(g->arena, kernel, OP_OVER), loops = store_order(g, kernel);
+    Nodes from = {0}, to = {0}, reductions = walk_find(g->arena, kernel, OP_OVER),
+          loops = store_order(g, kernel);
     FOR(i, kernel->count) {
         PUSH(g->arena, from, kernel->src[i]->src[2]);
         PUSH(g->arena, to, tuple(g, LAST(from)->count, loops.at));
@@ -119,7 +127,8 @@ static bool act_as_one(Graph *g, Node *kernel, Node *outer, Node *inner) {
     Nodes nodes = walk_all(g->arena, kernel);
     EACH(at, nodes) {
         Node *node = *at;
-        if (node->op == OP_TUPLE && (index_in(node, outer) == NONE) != (index_in(node, inner) == NONE)) return false;
+        if (node->op == OP_TUPLE && (index_in(node, outer) == NONE) != (index_in(node, inner) == NONE))
+            return false;
         bool is_sum = node->op == OP_ADD || (node->op == OP_MUL && is_const(node->src[1]));
         if (node->op == OP_TUPLE || (node->dtype == INDEX && is_sum)) continue;
         FOR(i, node->count) {

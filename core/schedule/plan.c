@@ -26,7 +26,9 @@ typedef struct {
 
 static int earliest_first(const void *left, const void *right) {
     const Root *a = left, *b = right;
-    return a->stage != b->stage ? a->stage - b->stage : a->depth != b->depth ? a->depth - b->depth : a->index - b->index;
+    return a->stage != b->stage   ? a->stage - b->stage
+           : a->depth != b->depth ? a->depth - b->depth
+                                  : a->index - b->index;
 }
 
 /* Visiting shallow roots first takes each layer's gradient while what it reads is fresh, and can then die. */
@@ -34,7 +36,8 @@ static Walk walk_in_running_order(Graph *g, const Request *request, const Walk *
     int *depths = NEW(g->arena, int, original->nodes.count);
     FOR(i, original->nodes.count) {
         const Node *node = original->nodes.at[i];
-        FOR(j, node->count) depths[i] = (int)max64(depths[i], depths[walk_position(original, node->src[j])] + 1);
+        FOR(j, node->count)
+            depths[i] = (int)max64(depths[i], depths[walk_position(original, node->src[j])] + 1);
     }
     Root *roots = NEW(g->arena, Root, tensors.count);
     FOR(i, tensors.count) {
@@ -78,7 +81,8 @@ static void note_positions(Planner *p, const Walk *original, const Map *copies, 
     FOR(position, original->nodes.count) {
         const Node *node = original->nodes.at[position];
         int slot = node->shape ? slot_of(p, map_get(prepared, map_get(copies, node))) : NONE;
-        if (slot != NONE && p->plan->slots.at[slot].position == NONE) p->plan->slots.at[slot].position = position;
+        if (slot != NONE && p->plan->slots.at[slot].position == NONE)
+            p->plan->slots.at[slot].position = position;
     }
 }
 

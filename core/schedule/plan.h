@@ -32,8 +32,9 @@ typedef struct Slot {
     int first_step, last_step;
     int base;   /* the slot whose elements a write starts from, or NONE */
     int reuses; /* the slot whose memory this one may take over as that one is last read, or NONE */
-    /* For replays: the first of the chain of slots that reuse one another, and for that one, the chain's place
-     * in the workspace. NONE where the chain holds an input or a root, and so has a buffer of its own. */
+    /* For replays: the first of the chain of slots that reuse one another, and for that one, the chain's
+     * place in the workspace. NONE where the chain holds an input or a root, and so has a buffer of its own.
+     */
     int home;
     int64_t offset;
 } Slot;

@@ -34,10 +34,13 @@ static Dims leading_sizes(const Node *fold, const Node *tensor) {
 
 static void append(Dims *dims, int64_t value) { dims->at[dims->count++] = value; }
 static Node *as_tuple(Graph *g, const Dims *dims) { return tuple_of(g, dims->count, dims->at); }
-static Node *reshape(Graph *g, Node *x, const Dims *dims) { return reshaped(g, OP_RESHAPE, x, as_tuple(g, dims)); }
+static Node *reshape(Graph *g, Node *x, const Dims *dims) {
+    return reshaped(g, OP_RESHAPE, x, as_tuple(g, dims));
+}
 
 static Node *offset_op(Graph *g, Op op, Node *x, const Dims *sizes, const Dims *offsets) {
-    return node_make(g, recipe_on(g, op, as_tuple(g, sizes), x, tuple_of(g, sizes->count, offsets->at), NULL));
+    return node_make(g,
+                     recipe_on(g, op, as_tuple(g, sizes), x, tuple_of(g, sizes->count, offsets->at), NULL));
 }
 
 /* {..., windows, 1} becomes {..., positions / stride, 1, overlap}: for each position, the windows on it. */
@@ -56,7 +59,8 @@ static Node *windows_by_position(Graph *g, const Node *fold, Node *x) {
     }
     FOR(i, count) append(&result, taps.at[i]);
     x = offset_op(g, OP_PAD, reshape(g, x, &plain), &padded, &before);
-    return reshape(g, node_make(g, recipe_window(g, x, as_tuple(g, &taps), as_tuple(g, &ones), fold->src[2])), &result);
+    return reshape(g, node_make(g, recipe_window(g, x, as_tuple(g, &taps), as_tuple(g, &ones), fold->src[2])),
+                   &result);
 }
 
 /* {..., 1, taps} becomes {..., 1, stride, overlap}: for each phase of the stride, its taps, last first. */
@@ -78,7 +82,8 @@ static Node *taps_by_phase(Graph *g, const Node *fold, Node *x) {
     }
     FOR(i, count) append(&result, overlap(slide_of(fold, i)));
     x = reshape(g, offset_op(g, OP_PAD, reshape(g, x, &plain), &padded, &zeros), &split);
-    return reshape(g, node_make(g, recipe_permute(g, node_make(g, recipe_flip(g, x, flipped)), order)), &result);
+    return reshape(g, node_make(g, recipe_permute(g, node_make(g, recipe_flip(g, x, flipped)), order)),
+                   &result);
 }
 
 /* Whether `u` has a value for each window and `v` one for each tap, and the windows overlap. */
@@ -99,7 +104,8 @@ static bool is_transposed_convolution(const Node *fold, const Node *u, const Nod
  * flipped. Each phase of the stride takes its own taps, as if it were another channel. */
 RULE(fold_as_convolution, "x:fold(r:reduce(p:(expand(u) * expand(v))))") {
     bool is_static = m->p->shape->min == m->p->shape->max && m->x->shape->min == m->x->shape->max;
-    if (m->r->arg.combine != OP_ADD || !is_static || !is_transposed_convolution(m->x, m->u, m->v)) return NULL;
+    if (m->r->arg.combine != OP_ADD || !is_static || !is_transposed_convolution(m->x, m->u, m->v))
+        return NULL;
     Dims all = leading_sizes(m->x, m->p), sums = leading_sizes(m->x, m->x), merged = sums, wanted = sums;
     int count = m->x->src[1]->count;
     FOR(i, count) {
@@ -124,7 +130,8 @@ RULE(fold_as_sum, "x:fold(y, s, d)") {
     FOR(i, ndim(m->x)) sizes[i] = size_of(m->x, i);
     FOR(i, m->s->count) sizes[ndim(m->x) + i] = integer(g, overlap(slide_of(m->x, i)));
     Node *spread = node_make(g, recipe_on(g, OP_SPREAD, tuple(g, ndim(m->y), sizes), m->y, m->s, m->d));
-    Node *sum = node_make(g, recipe_reduce(g, OP_ADD, spread, shape_reduced(g, spread->shape, ~0U << ndim(m->x))));
+    Node *sum =
+        node_make(g, recipe_reduce(g, OP_ADD, spread, shape_reduced(g, spread->shape, ~0U << ndim(m->x))));
     return reshaped(g, OP_RESHAPE, sum, m->x->shape);
 }
 
@@ -146,7 +153,8 @@ static int64_t runs_wanted(const Node *reduce) {
     return min64(min64(MOST_RUNS, length / SHORTEST_RUN), MOST_PARTIAL_SUMS / results);
 }
 
-/* The outermost reduced dim that is long enough, or else the longest. NONE if the reduction is already cut. */
+/* The outermost reduced dim that is long enough, or else the longest. NONE if the reduction is already cut.
+ */
 static int dim_to_cut(const Node *reduce, int64_t runs) {
     int best = NONE;
     int64_t longest = 1;

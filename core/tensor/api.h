@@ -60,8 +60,8 @@ LG_API int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info);
 /* Making tensors */
 
 /* Copies row-major elements. A bool is one byte, 0 or 1. */
-LG_API int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
-                        const void *data);
+LG_API int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim,
+                        const int64_t *shape, const void *data);
 /* A tensor that holds one value throughout, converted as a cast from float64 would. Outside a recording the
  * value is a kernel parameter, unless `literal` compiles it in (for exponents and other true constants). */
 LG_API int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
@@ -78,7 +78,8 @@ LG_API int lg_seed(lg_context *ctx, uint64_t seed); /* an error in a recording *
  * sigmoid floor ceil round trunc. Numbers: neg abs relu. Integers and bools: not. */
 LG_API int lg_unary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a);
 /* Floats: div pow atan2. Numbers: add sub mul idiv mod (both round down; an integer divided by 0 gives 0).
- * Integers: shl shr. Integers and bools: and or xor. All: max min (NaN wins), and lt le eq ne, giving bools. */
+ * Integers: shl shr. Integers and bools: and or xor. All: max min (NaN wins), and lt le eq ne, giving bools.
+ */
 LG_API int lg_binary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, const lg_handle *b);
 LG_API int lg_where(lg_context *ctx, lg_handle *out, const lg_handle *mask, const lg_handle *a,
                     const lg_handle *b);
@@ -109,7 +110,8 @@ LG_API int lg_scatter(lg_context *ctx, lg_handle *out, const lg_handle *a, int d
 LG_API int lg_fold(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, const int64_t *sizes,
                    const int64_t *strides, const int64_t *dilations);
 /* Fails unless all of the bool tensor `ok` is true, with `message`, in which the first "%s" stands for an
- * element of `values` (of ok's shape) where it is not. In a recording, each replay checks before it writes. */
+ * element of `values` (of ok's shape) where it is not. In a recording, each replay checks before it writes.
+ */
 LG_API int lg_require(lg_context *ctx, const lg_handle *ok, const lg_handle *values, const char *message);
 
 /* Views, which share their base. Lists have an entry for each dim of `a` unless they come with a count. */
@@ -130,22 +132,24 @@ LG_API int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *
 
 /* Running */
 
-LG_API int lg_realize(lg_context *ctx, int count, const lg_handle *const *tensors); /* ignored in a recording */
+LG_API int lg_realize(lg_context *ctx, int count,
+                      const lg_handle *const *tensors); /* ignored in a recording */
 /* Copies out the row-major elements, which must take `bytes` exactly. An error in a recording. */
 LG_API int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes);
 
 /* Gradients */
 
 LG_API int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad);
-LG_API int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t); /* `out` may stay empty */
+LG_API int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t);        /* `out` may stay empty */
 LG_API int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad); /* `grad` may be NULL */
 /* Adds into the grad of each leaf that `y` reaches. `seed` is y's own gradient; NULL stands for ones. */
 LG_API int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed);
 /* Gradients with a history of their own. The handle for an input that `y` does not reach stays empty. */
-LG_API int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed, int count,
-                   const lg_handle *const *inputs);
+LG_API int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed,
+                   int count, const lg_handle *const *inputs);
 /* The value of `value` with the history of `stand_in`, which has its shape and is itself never computed. */
-LG_API int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *stand_in);
+LG_API int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value,
+                           const lg_handle *stand_in);
 /* The value of `value` as an element-wise function of `x` whose derivative is `slope`; all of one shape. */
 LG_API int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x,
                          const lg_handle *slope);

@@ -35,13 +35,15 @@ static void add_to(Backward *b, const Tape *tape, Value part) {
 }
 
 /* Goes back from `y` as far as the entries made at `earliest`. */
-static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed, uint64_t earliest, bool tracked) {
+static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed, uint64_t earliest,
+                          bool tracked) {
     Context *ctx = call->ctx;
     Node *node = unflushed_operand(call, y).node;
     Tape *last = tensor_history(ctx, y->tensor);
     Value first = seed ? operand(call, seed) : untracked(const_like(ctx->graph, node, 1));
     if (!last) fail(ctx, "the tensor has no history: nothing that it was made from has requires_grad");
-    if (first.node->shape != node->shape || first.node->dtype != node->dtype) fail(ctx, "the gradient does not fit");
+    if (first.node->shape != node->shape || first.node->dtype != node->dtype)
+        fail(ctx, "the gradient does not fit");
 
     Backward b = {.ctx = ctx};
     reach(&b, last, earliest);
@@ -104,7 +106,8 @@ typedef struct {
 
 static Update prepare_update(Context *ctx, Share share) {
     Tensor *leaf = share.leaf;
-    if (!has_grad(ctx, leaf)) return (Update){.leaf = leaf, .grad = tensor_new(ctx, untracked(share.gradient))};
+    if (!has_grad(ctx, leaf))
+        return (Update){.leaf = leaf, .grad = tensor_new(ctx, untracked(share.gradient))};
     tensor_flush(ctx, leaf->grad);
     Value parts[] = {untracked(tensor_node(ctx, leaf->grad)), untracked(share.gradient)};
     return (Update){.write = write_prepare(ctx, leaf->grad, value_apply(ctx, OP_ADD, VOID, parts), 0)};
@@ -163,7 +166,8 @@ int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad
     bool has_history = !tensor->is_leaf && tensor_requires_grad(tensor);
     if (requires_grad && !is_float(tensor->hole->dtype))
         fail(ctx, "only floats can have gradients, not %s", dtypes[tensor->hole->dtype].name);
-    if (has_history && !requires_grad) fail(ctx, "the tensor has a history, and is not a leaf: detach it instead");
+    if (has_history && !requires_grad)
+        fail(ctx, "the tensor has a history, and is not a leaf: detach it instead");
     if (!has_history) tensor_set_leaf(ctx, tensor, requires_grad);
     return leave(ctx);
 }
@@ -185,7 +189,8 @@ static bool leads_to(const Tensor *grad, const Tensor *tensor) {
 int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad) {
     ENTER(ctx);
     Tensor *tensor = tensor_of(ctx, t), *given = grad ? tensor_of(ctx, grad) : NULL;
-    if (given && given->hole != tensor->hole) fail(ctx, "a grad must have its tensor's shape, dtype and device");
+    if (given && given->hole != tensor->hole)
+        fail(ctx, "a grad must have its tensor's shape, dtype and device");
     if (leads_to(given, tensor)) fail(ctx, "a tensor cannot be its own grad: clone it first");
     recording_notice_grad(ctx, tensor, true);
     REPLACE(ctx, tensor->grad, given);

@@ -10,7 +10,8 @@ static Node *common_shape(Context *ctx, Node *a, Node *b) {
         int j = i - (a->count - b->count);
         sizes[i] = j >= 0 && is_integer(a->src[i], 1) ? b->src[j] : a->src[i];
         if (j >= 0 && sizes[i] != b->src[j] && !is_integer(b->src[j], 1))
-            fail(ctx, "shapes %s and %s do not broadcast", shape_text(&ctx->scratch, a), shape_text(&ctx->scratch, b));
+            fail(ctx, "shapes %s and %s do not broadcast", shape_text(&ctx->scratch, a),
+                 shape_text(&ctx->scratch, b));
     }
     return tuple(ctx->graph, a->count, sizes);
 }
@@ -35,11 +36,14 @@ static int elementwise(Context *ctx, lg_handle *out, int op, int count, const lg
         shape = i ? common_shape(ctx, shape, operands[i].node->shape) : operands[i].node->shape;
     }
     FOR(i, count) operands[i] = value_broadcast(ctx, operands[i], shape);
-    if (op == OP_SHL || op == OP_SHR) return result(&call, out, shifted(ctx->graph, op, operands[0].node, operands[1].node));
+    if (op == OP_SHL || op == OP_SHR)
+        return result(&call, out, shifted(ctx->graph, op, operands[0].node, operands[1].node));
     return result(&call, out, value_apply(ctx, op, VOID, operands));
 }
 
-int lg_unary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a) { return elementwise(ctx, out, op, 1, &a); }
+int lg_unary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a) {
+    return elementwise(ctx, out, op, 1, &a);
+}
 
 int lg_binary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, const lg_handle *b) {
     return elementwise(ctx, out, op, 2, (const lg_handle *[]){a, b});
@@ -56,7 +60,9 @@ static int converted(Context *ctx, lg_handle *out, Op op, const lg_handle *a, in
     return result(&call, out, value_apply(ctx, op, checked_dtype(ctx, dtype), &x));
 }
 
-int lg_cast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype) { return converted(ctx, out, OP_CAST, a, dtype); }
+int lg_cast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype) {
+    return converted(ctx, out, OP_CAST, a, dtype);
+}
 
 int lg_bitcast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype) {
     return converted(ctx, out, OP_BITCAST, a, dtype);
@@ -70,7 +76,8 @@ int lg_to_device(lg_context *ctx, lg_handle *out, const lg_handle *a, int device
 
 static Op checked_combine(Context *ctx, int op, const Node *x) {
     bool is_arithmetic = (op == OP_ADD || op == OP_MUL) && x->dtype != BOOL;
-    if (!is_arithmetic && op != OP_MAX && op != OP_MIN) fail(ctx, "op %d cannot combine %s", op, dtypes[x->dtype].name);
+    if (!is_arithmetic && op != OP_MAX && op != OP_MIN)
+        fail(ctx, "op %d cannot combine %s", op, dtypes[x->dtype].name);
     return op;
 }
 
@@ -94,9 +101,12 @@ int lg_scan(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, int dim
 /* An unsigned integer that sorts as `x` does. Adding zero makes the two zeros one. */
 static Node *sort_key(Graph *g, Node *x) {
     if (is_float(x->dtype))
-        return FORMULA(g, "y = float64(x) + 0; u = as_uint64(y);"
-                          "where(y != y, u | !u, where(y < 0, !u, u | 0x8000000000000000))", .x = x);
-    return FORMULA(g, is_kind(x->dtype, KIND_SIGNED) ? "uint64(x) ^ 0x8000000000000000" : "uint64(x)", .x = x);
+        return FORMULA(g,
+                       "y = float64(x) + 0; u = as_uint64(y);"
+                       "where(y != y, u | !u, where(y < 0, !u, u | 0x8000000000000000))",
+                       .x = x);
+    return FORMULA(g, is_kind(x->dtype, KIND_SIGNED) ? "uint64(x) ^ 0x8000000000000000" : "uint64(x)",
+                   .x = x);
 }
 
 int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, bool descending) {
@@ -104,7 +114,8 @@ int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, boo
     Call call = call_on(ctx);
     Graph *g = ctx->graph;
     Node *key = sort_key(g, operand(&call, a).node);
-    if (size_of(key, checked_dim(ctx, key, dim))->max > INT32_MAX) fail(ctx, "cannot sort more than 2^31 - 1 elements");
+    if (size_of(key, checked_dim(ctx, key, dim))->max > INT32_MAX)
+        fail(ctx, "cannot sort more than 2^31 - 1 elements");
     Node *recipe = recipe_on(g, OP_ARGSORT, key->shape, descending ? unary(g, OP_NOT, key) : key, NULL, NULL);
     recipe->dtype = INT32;
     recipe->arg.id = dim;
@@ -118,7 +129,8 @@ int lg_pad(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *b
     Value x = operand(&call, a);
     int64_t sizes[MAX_DIMS];
     FOR(i, ndim(x.node))
-        sizes[i] = min64(before[i], 2 * MAX_ELEMENTS) + size_of(x.node, i)->max + min64(after[i], 2 * MAX_ELEMENTS);
+        sizes[i] =
+            min64(before[i], 2 * MAX_ELEMENTS) + size_of(x.node, i)->max + min64(after[i], 2 * MAX_ELEMENTS);
     Node *shape = tuple_of(g, ndim(x.node), sizes), *offsets = tuple_of(g, ndim(x.node), before);
     return result(&call, out, value_make(ctx, recipe_on(g, OP_PAD, shape, x.node, offsets, NULL), x));
 }
@@ -133,7 +145,8 @@ int lg_concatenate(lg_context *ctx, lg_handle *out, int count, const lg_handle *
 }
 
 static Node *recipe_gather(Context *ctx, Node *x, int dim, Node *index) {
-    if (!size_of(x, checked_dim(ctx, x, dim))->max && numel(index)) fail(ctx, "an empty dim has no positions");
+    if (!size_of(x, checked_dim(ctx, x, dim))->max && numel(index))
+        fail(ctx, "an empty dim has no positions");
     Node *recipe = recipe_on(ctx->graph, OP_GATHER, index->shape, x, index, NULL);
     recipe->arg.id = dim;
     return recipe;
@@ -143,7 +156,8 @@ int lg_gather(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, cons
     ENTER(ctx);
     Call call = call_on(ctx);
     Value x = operand(&call, a);
-    return result(&call, out, value_make(ctx, recipe_gather(ctx, x.node, dim, operand(&call, index).node), x));
+    return result(&call, out,
+                  value_make(ctx, recipe_gather(ctx, x.node, dim, operand(&call, index).node), x));
 }
 
 int lg_scatter(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index,
@@ -167,8 +181,8 @@ int lg_fold(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, cons
     if (count < 0 || first < 0) fail(ctx, "%s has too few dims to fold", shape_text(g->arena, x.node->shape));
     int64_t shape[MAX_DIMS];
     FOR(i, first + count) shape[i] = i < first ? size_of(x.node, i)->max : sizes[i - first];
-    Node *recipe = recipe_on(g, OP_FOLD, tuple_of(g, first + count, shape), x.node, tuple_of(g, count, strides),
-                             tuple_of(g, count, dilations));
+    Node *recipe = recipe_on(g, OP_FOLD, tuple_of(g, first + count, shape), x.node,
+                             tuple_of(g, count, strides), tuple_of(g, count, dilations));
     return result(&call, out, value_combine(ctx, recipe, x));
 }
 
@@ -176,15 +190,20 @@ int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value, con
     ENTER(ctx);
     Call call = call_on(ctx), unused = call;
     Value x = operand(&call, value), other = unflushed_operand(&unused, stand_in);
-    if (x.node->shape != other.node->shape || x.node->dtype != other.node->dtype) fail(ctx, "the stand-in does not fit");
-    return result(&call, out, taped(ctx, TAPE_OP, &(Node){.op = OP_CAST, SOURCES(x.node)}, x.node, 1, &other.tape));
+    if (x.node->shape != other.node->shape || x.node->dtype != other.node->dtype)
+        fail(ctx, "the stand-in does not fit");
+    return result(&call, out,
+                  taped(ctx, TAPE_OP, &(Node){.op = OP_CAST, SOURCES(x.node)}, x.node, 1, &other.tape));
 }
 
-int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x, const lg_handle *slope) {
+int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x,
+                  const lg_handle *slope) {
     ENTER(ctx);
     Call call = call_on(ctx), unused = call;
-    Value y = operand(&call, value), input = unflushed_operand(&unused, x), factor = unflushed_operand(&unused, slope);
+    Value y = operand(&call, value), input = unflushed_operand(&unused, x),
+          factor = unflushed_operand(&unused, slope);
     if (!input.tape) return result(&call, out, untracked(y.node));
     Node recipe = {SOURCES(input.node, factor.node)};
-    return result(&call, out, taped(ctx, TAPE_SLOPE, &recipe, y.node, 2, (Tape *[]){input.tape, factor.tape}));
+    return result(&call, out,
+                  taped(ctx, TAPE_SLOPE, &recipe, y.node, 2, (Tape *[]){input.tape, factor.tape}));
 }

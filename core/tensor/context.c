@@ -94,7 +94,8 @@ Node *checked_shape(Context *ctx, int ndim, const int64_t *sizes) {
 }
 
 int checked_dim(Context *ctx, const Node *tensor, int dim) {
-    if (dim < 0 || dim >= ndim(tensor)) fail(ctx, "%s has no such dim", shape_text(&ctx->scratch, tensor->shape));
+    if (dim < 0 || dim >= ndim(tensor))
+        fail(ctx, "%s has no such dim", shape_text(&ctx->scratch, tensor->shape));
     return dim;
 }
 
@@ -123,7 +124,8 @@ int lg_free(lg_context *ctx, const lg_handle *t) {
 int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info) {
     ENTER(ctx);
     Tensor *tensor = tensor_of(ctx, t);
-    for (Tensor *seen = tensor; seen && ctx->recording; seen = seen->parent) recording_notice(ctx, seen, false);
+    for (Tensor *seen = tensor; seen && ctx->recording; seen = seen->parent)
+        recording_notice(ctx, seen, false);
     const Node *hole = tensor->hole;
     info->dtype = hole->dtype;
     info->device = hole->device;

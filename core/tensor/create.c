@@ -4,7 +4,9 @@
 #include "tensor/tensor.h"
 
 static Node described(Context *ctx, int device, int dtype, int ndim, const int64_t *shape) {
-    Node like = {.op = OP_HOLE, .dtype = checked_dtype(ctx, dtype), .device = checked_device(ctx, device),
+    Node like = {.op = OP_HOLE,
+                 .dtype = checked_dtype(ctx, dtype),
+                 .device = checked_device(ctx, device),
                  .shape = checked_shape(ctx, ndim, shape)};
     node_verify(ctx->graph, &like);
     return like;
@@ -24,11 +26,12 @@ int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndi
     return made(ctx, out, buffer_node(ctx, &like, buffer, order_identity(ndim)));
 }
 
-int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape, double value,
-            bool literal) {
+int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
+            double value, bool literal) {
     ENTER(ctx);
     Node like = described(ctx, device, dtype, ndim, shape);
-    if (literal || ctx->recording || !numel(&like)) return made(ctx, out, const_like(ctx->graph, &like, value));
+    if (literal || ctx->recording || !numel(&like))
+        return made(ctx, out, const_like(ctx->graph, &like, value));
     Arg arg = {.value = number_cast(dtype, FLOAT64, (Number){.f = value})};
     if (is_kind(dtype, KIND_HALF)) like.dtype = FLOAT32; /* kernels take no halves as parameters */
     return made(ctx, out, cast(ctx->graph, dtype, leaf_like(ctx->graph, OP_PARAM, &like, arg)));
@@ -49,15 +52,17 @@ int lg_iota(lg_context *ctx, lg_handle *out, int device, int dtype, int64_t coun
 int lg_random_bits(lg_context *ctx, lg_handle *out, int device, int ndim, const int64_t *shape) {
     ENTER(ctx);
     Graph *g = ctx->graph;
-    Node like = described(ctx, device, UINT64, ndim, shape), flat = described(ctx, device, UINT64, 1, &like.shape->max);
+    Node like = described(ctx, device, UINT64, ndim, shape),
+         flat = described(ctx, device, UINT64, 1, &like.shape->max);
     Arg seed = {.value.u = ctx->seed}, draws = {.value.u = ctx->draws}, earlier = {0};
     if (ctx->recording) {
         seed = (Arg){.id = SEED_PARAM};
         draws = (Arg){.id = DRAWS_PARAM};
         earlier.value.u = recording_draw(ctx, numel(&like));
     }
-    Node *bits = FORMULA(g, "random(s, d + e + x)", .s = leaf_like(g, OP_PARAM, &flat, seed), .x = iota(g, &flat),
-                         .d = leaf_like(g, OP_PARAM, &flat, draws), .e = leaf_like(g, OP_CONST, &flat, earlier));
+    Node *bits =
+        FORMULA(g, "random(s, d + e + x)", .s = leaf_like(g, OP_PARAM, &flat, seed), .x = iota(g, &flat),
+                .d = leaf_like(g, OP_PARAM, &flat, draws), .e = leaf_like(g, OP_CONST, &flat, earlier));
     handle_set(ctx, out, tensor_new(ctx, untracked(reshaped(g, OP_RESHAPE, bits, like.shape))));
     if (!ctx->recording) ctx->draws += numel(&like);
     return leave(ctx);

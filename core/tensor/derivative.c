@@ -37,10 +37,15 @@ static const char *formula_for(Op op, int operand) {
     case OP_DIV: return operand ? "-g * (z / y)" : "g / y";
     case OP_MOD: return operand ? "-g * floor(x / y)" : "g";
     case OP_POW:
-        return operand ? "g * where(x == 0 && y >= 0, 0, z * log(x))" : "where(y == 0, 0, g * (y * pow(x, y - 1)))";
+        return operand ? "g * where(x == 0 && y >= 0, 0, z * log(x))"
+                       : "where(y == 0, 0, g * (y * pow(x, y - 1)))";
     case OP_ATAN2: return operand ? "-g * x / (x * x + y * y)" : "g * y / (x * x + y * y)";
-    case OP_MAX: return operand ? "where(x == y, g / 2, where(x > y, 0, g))" : "where(x == y, g / 2, where(x < y, 0, g))";
-    case OP_MIN: return operand ? "where(x == y, g / 2, where(x < y, 0, g))" : "where(x == y, g / 2, where(x > y, 0, g))";
+    case OP_MAX:
+        return operand ? "where(x == y, g / 2, where(x > y, 0, g))"
+                       : "where(x == y, g / 2, where(x < y, 0, g))";
+    case OP_MIN:
+        return operand ? "where(x == y, g / 2, where(x < y, 0, g))"
+                       : "where(x == y, g / 2, where(x > y, 0, g))";
     case OP_WHERE: return operand == 1 ? "where(x, g, 0)" : "where(x, 0, g)";
     default: return "0"; /* the ways of rounding */
     }
@@ -53,7 +58,9 @@ typedef struct Names {
 } Names;
 
 static void *boxed(Context *ctx, Value value) { return arena_copy(&ctx->scratch, &value, sizeof value); }
-static void name(Names *names, char letter, Value value) { names->at[letter - 'a'] = boxed(names->ctx, value); }
+static void name(Names *names, char letter, Value value) {
+    names->at[letter - 'a'] = boxed(names->ctx, value);
+}
 static Value named(const Names *names, char letter) { return *(Value *)names->at[letter - 'a']; }
 
 static void *apply_to_values(void *ctx, Op op, DType to, void **operands) {
@@ -96,7 +103,9 @@ static Value through_reduce(Names *names, Op combine) {
     return evaluate(names, "where(x == m || x != x, s, 0)");
 }
 
-static Value flipped(Context *ctx, Value x, uint32_t dims) { return value_make(ctx, recipe_flip(ctx->graph, x.node, dims), x); }
+static Value flipped(Context *ctx, Value x, uint32_t dims) {
+    return value_make(ctx, recipe_flip(ctx->graph, x.node, dims), x);
+}
 
 static Value through_scan(Context *ctx, const Node *scan, Value g) {
     if (scan->arg.combine != OP_ADD) fail(ctx, "a running %s has no gradient", ops[scan->arg.combine].name);
@@ -125,7 +134,8 @@ static Value through_write(Context *ctx, const Node *write, int operand, Value g
 
 static Names names_for(Context *ctx, Tape *tape, Value g, bool tracked) {
     Names names = {.ctx = ctx};
-    FOR(i, min64(tape->count, 2)) name(&names, "xy"[i], (Value){tape->recipe->src[i], tracked ? tape->inputs[i] : NULL});
+    FOR(i, min64(tape->count, 2))
+        name(&names, "xy" [i], (Value) { tape->recipe->src[i], tracked ? tape->inputs[i] : NULL });
     name(&names, 'z', (Value){tape->result, tracked ? tape : NULL});
     name(&names, 'g', g);
     return names;
@@ -141,7 +151,8 @@ static Value through_op(Context *ctx, Tape *tape, int operand, Value g, bool tra
     case OP_WINDOW: return back_by(ctx, OP_FOLD, op, g);
     case OP_FOLD: return back_by(ctx, OP_WINDOW, op, g);
     case OP_FLIP: return flipped(ctx, g, op->arg.id);
-    case OP_PERMUTE: return value_make(ctx, recipe_permute(ctx->graph, g.node, order_inverse(op->arg.order, ndim(op))), g);
+    case OP_PERMUTE:
+        return value_make(ctx, recipe_permute(ctx->graph, g.node, order_inverse(op->arg.order, ndim(op))), g);
     case OP_EXPAND: return value_reduce(ctx, OP_ADD, g, op->src[0]->shape);
     case OP_GATHER: return through_gather(ctx, op, g);
     case OP_WRITE: return through_write(ctx, op, operand, g);
@@ -157,8 +168,10 @@ static void through_concatenate(Context *ctx, const Tape *tape, Value g, Value *
     int dim = tape->recipe->arg.id;
     int64_t start = 0;
     FOR(i, tape->count) {
-        Node *part = tape->recipe->src[i], *offsets = part_offsets(ctx, g.node, part, dim, start, tape->count);
-        gradients[i] = value_make(ctx, recipe_on(ctx->graph, OP_SHRINK, part->shape, g.node, offsets, NULL), g);
+        Node *part = tape->recipe->src[i],
+             *offsets = part_offsets(ctx, g.node, part, dim, start, tape->count);
+        gradients[i] =
+            value_make(ctx, recipe_on(ctx->graph, OP_SHRINK, part->shape, g.node, offsets, NULL), g);
         start += size_of(part, dim)->max;
     }
 }
@@ -167,8 +180,9 @@ void tape_derive(Context *ctx, Tape *tape, Value gradient, bool tracked, Value *
     switch (tape->kind) {
     case TAPE_LEAF: break;
     case TAPE_SEVERED:
-        fail(ctx, "the gradient reaches a tensor whose history does not cross lg.jit: call backward where the "
-                  "history is, or detach the tensor");
+        fail(ctx,
+             "the gradient reaches a tensor whose history does not cross lg.jit: call backward where the "
+             "history is, or detach the tensor");
     case TAPE_CONCATENATE: through_concatenate(ctx, tape, gradient, gradients); break;
     case TAPE_TRANSFER: gradients[0] = value_transfer(ctx, gradient, tape->recipe->src[0]->device); break;
     case TAPE_SLOPE: gradients[0] = through_op(ctx, tape, 0, gradient, tracked); break;

@@ -29,8 +29,11 @@ bool bindings_collide(Context *ctx, const Recording *recording, Tensor *const *t
 static bool is_as_recorded(const Binding *b, Tensor *const *tensors, Tensor *tensor) {
     if (!tensor) return false;
     if (b->same_as != NONE) return tensor == tensors[b->same_as];
-    if ((b->grad == GRAD_ABSENT || b->grad == GRAD_PRESENT) && (b->grad == GRAD_ABSENT) != !usable_grad(tensor)) return false;
-    return tensor->hole == b->hole && tensor->is_leaf == b->is_leaf && tensor_requires_grad(tensor) == b->requires_grad;
+    if ((b->grad == GRAD_ABSENT || b->grad == GRAD_PRESENT) &&
+        (b->grad == GRAD_ABSENT) != !usable_grad(tensor))
+        return false;
+    return tensor->hole == b->hole && tensor->is_leaf == b->is_leaf &&
+           tensor_requires_grad(tensor) == b->requires_grad;
 }
 
 /* Finds each binding's tensor, and says whether the recording fits them. */
@@ -38,8 +41,9 @@ static bool resolve(Context *ctx, const Recording *r, const lg_handle *const *ar
     if (r->no_grad != ctx->state.no_grad) return false;
     FOR(i, r->bindings.count) {
         const Binding *b = &r->bindings.at[i];
-        tensors[i] = b->captured ? b->captured
-                     : b->argument != NONE ? tensor_of(ctx, arguments[b->argument]) : usable_grad(tensors[b->grad_of]);
+        tensors[i] = b->captured           ? b->captured
+                     : b->argument != NONE ? tensor_of(ctx, arguments[b->argument])
+                                           : usable_grad(tensors[b->grad_of]);
         if (!is_as_recorded(b, tensors, tensors[i])) return false;
     }
     return !bindings_collide(ctx, r, tensors, false);
@@ -67,7 +71,8 @@ static ReplayInput *gather_inputs(Context *ctx, const Recording *r, Tensor *cons
     Nodes owners = {0};
     FOR(i, r->bindings.count) {
         Node *whole = r->bindings.at[i].input ? tensor_node(ctx, owner_of(tensors[i])) : NULL;
-        if (whole && whole->op != OP_BUFFER && (whole->count || !tensors[i]->parent)) PUSH(&ctx->scratch, owners, whole);
+        if (whole && whole->op != OP_BUFFER && (whole->count || !tensors[i]->parent))
+            PUSH(&ctx->scratch, owners, whole);
     }
     realize(ctx, owners);
     FOR(i, r->bindings.count) {
@@ -97,7 +102,8 @@ typedef struct {
     Tensor *grad;
 } Effect;
 
-static Effect prepare_effect(Context *ctx, const Binding *b, Tensor *const *tensors, Tensor *tensor, Node **roots) {
+static Effect prepare_effect(Context *ctx, const Binding *b, Tensor *const *tensors, Tensor *tensor,
+                             Node **roots) {
     Effect effect = {0};
     if (b->written != NONE) {
         Value value = outcome(ctx, roots[b->written], b->written_history);
@@ -120,13 +126,16 @@ int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *con
     const Recording *r = replayer->recording;
     Tensor **tensors = resolved(ctx, r, arguments);
     Number params[] = {{.u = ctx->seed}, {.u = ctx->draws}};
-    Playing playing = r->replay ? replay_start(ctx, r->replay, gather_inputs(ctx, r, tensors), params) : (Playing){0};
+    Playing playing =
+        r->replay ? replay_start(ctx, r->replay, gather_inputs(ctx, r, tensors), params) : (Playing){0};
 
     Effect *effects = NEW(&ctx->scratch, Effect, r->bindings.count);
     Tensor **outputs = NEW(&ctx->scratch, Tensor *, r->result_histories.count);
-    FOR(i, r->bindings.count) effects[i] = prepare_effect(ctx, &r->bindings.at[i], tensors, tensors[i], playing.roots);
+    FOR(i, r->bindings.count)
+        effects[i] = prepare_effect(ctx, &r->bindings.at[i], tensors, tensors[i], playing.roots);
     FOR(i, r->result_histories.count)
-        outputs[i] = tensor_new(ctx, outcome(ctx, playing.roots[r->checks.count + i], r->result_histories.at[i]));
+        outputs[i] =
+            tensor_new(ctx, outcome(ctx, playing.roots[r->checks.count + i], r->result_histories.at[i]));
 
     if (r->replay) {
         replay_checks(&playing);

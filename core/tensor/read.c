@@ -25,7 +25,8 @@ static void copy_out(const Node *node, void *data) {
 int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes) {
     ENTER(ctx);
     Tensor *tensor = tensor_of(ctx, t);
-    if (ctx->recording) fail(ctx, "a value cannot be read inside lg.jit, which records the work without running it");
+    if (ctx->recording)
+        fail(ctx, "a value cannot be read inside lg.jit, which records the work without running it");
     if (bytes != (size_t)byte_count(tensor->hole)) fail(ctx, "the tensor does not have %zu bytes", bytes);
     /* The whole owner is computed, since one view of it is rarely the last. */
     Node *whole = tensor_node(ctx, owner_of(tensor));
@@ -38,7 +39,8 @@ int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes) {
 /* One number: minus infinity if all is `ok`, and else one of the `values` where it is not. */
 static Node *worst_value(Graph *g, Node *ok, Node *values) {
     values = cast(g, FLOAT64, values);
-    Node *bad = FORMULA(g, "where(p, -inf, max(x, l))", .p = ok, .x = values, .l = const_like(g, values, -DBL_MAX));
+    Node *bad =
+        FORMULA(g, "where(p, -inf, max(x, l))", .p = ok, .x = values, .l = const_like(g, values, -DBL_MAX));
     return node_make(g, recipe_reduce(g, OP_MAX, bad, shape_reduced(g, bad->shape, ~0U)));
 }
 
@@ -48,7 +50,11 @@ void require_ok(Context *ctx, const Node *worst, const char *message) {
     if (value == -INFINITY) return;
     const char *place = strstr(message, "%s");
     if (!place) fail(ctx, "%s", message);
-    fail(ctx, "%.*s%.15g%s", (int)(place - message), message, value == -DBL_MAX ? -INFINITY : isnan(value) ? NAN : value, place + 2);
+    fail(ctx, "%.*s%.15g%s", (int)(place - message), message,
+         value == -DBL_MAX ? -INFINITY
+         : isnan(value)    ? NAN
+                           : value,
+         place + 2);
 }
 
 int lg_require(lg_context *ctx, const lg_handle *ok, const lg_handle *values, const char *message) {

@@ -34,7 +34,8 @@ static Binding *binding_of(const Context *ctx, const Tensor *tensor) {
 }
 
 static Binding *add_binding(Recording *r, Tensor *actual, int argument, int grad_of, int same_as) {
-    PUSH(&r->arena, r->bindings, (Binding){.argument = argument, .grad_of = grad_of, .same_as = same_as, .written = NONE});
+    PUSH(&r->arena, r->bindings,
+         (Binding){.argument = argument, .grad_of = grad_of, .same_as = same_as, .written = NONE});
     Binding *b = &LAST(r->bindings);
     b->actual = retain(actual);
     b->hole = retain(actual->hole);
@@ -55,7 +56,8 @@ static void bind_inside(Recording *r, Binding *b, Tensor *inside) {
 static Tape *severed(Context *ctx) { return tape_new(ctx, TAPE_SEVERED, NULL, NULL, 0, NULL); }
 
 static Node *input_for(Context *ctx, const Tensor *tensor, int binding) {
-    return leaf_like(ctx->graph, OP_INPUT, tensor->hole, (Arg){.id = binding, .order = order_identity(ndim(tensor->hole))});
+    return leaf_like(ctx->graph, OP_INPUT, tensor->hole,
+                     (Arg){.id = binding, .order = order_identity(ndim(tensor->hole))});
 }
 
 void recording_notice(Context *ctx, Tensor *tensor, bool needs_value) {
@@ -81,12 +83,14 @@ static Tensor *stand_in(Context *ctx, Tensor *actual, int argument, int grad_of)
     if (owner_of(actual)->pinned) recording_notice(ctx, actual, false);
     FOR(i, r->bindings.count) {
         const Binding *other = &r->bindings.at[i];
-        if (other->actual != actual || !other->inside || (other->captured && !owner_of(actual)->pinned)) continue;
+        if (other->actual != actual || !other->inside || (other->captured && !owner_of(actual)->pinned))
+            continue;
         add_binding(r, actual, argument, grad_of, i);
         return r->bindings.at[i].inside;
     }
     bool has_history = !actual->is_leaf && tensor_requires_grad(actual);
-    Tensor *inside = tensor_new(ctx, (Value){input_for(ctx, actual, r->bindings.count), has_history ? severed(ctx) : NULL});
+    Tensor *inside = tensor_new(
+        ctx, (Value){input_for(ctx, actual, r->bindings.count), has_history ? severed(ctx) : NULL});
     inside->is_leaf = actual->is_leaf;
     inside->was_leaf = actual->was_leaf;
     Binding *b = add_binding(r, actual, argument, grad_of, NONE);
@@ -129,7 +133,8 @@ static void restore(Context *ctx, Binding *b) {
     Tensor *tensor = b->inside;
     release(ctx, b->actual);
     if (!tensor) return;
-    if (tensor->tape && tensor->tape != b->before.tape && tensor->tape->leaf == tensor) tensor->tape->leaf = NULL;
+    if (tensor->tape && tensor->tape != b->before.tape && tensor->tape->leaf == tensor)
+        tensor->tape->leaf = NULL;
     if (b->before.tape && b->before.tape->kind == TAPE_LEAF) b->before.tape->leaf = tensor;
     void *replaced[] = {tensor->value, tensor->tape, tensor->grad, tensor};
     b->before.object = tensor->object;
@@ -162,7 +167,9 @@ static void note_grad_outcome(Context *ctx, Request *request, int i) {
     Tensor *grad = b.inside->grad;
     if (grad) recording_notice(ctx, grad, false);
     if (b.grad != GRAD_REPLACED_UNSEEN && grad == b.grad_seen) return;
-    int source = !grad ? NONE : grad->binding ? grad->binding - 1 : add_root(ctx, request, tensor_node(ctx, grad));
+    int source = !grad           ? NONE
+                 : grad->binding ? grad->binding - 1
+                                 : add_root(ctx, request, tensor_node(ctx, grad));
     r->bindings.at[i].grad_outcome = !grad ? GRAD_CLEARED : grad->binding ? GRAD_BOUND : GRAD_COMPUTED;
     r->bindings.at[i].new_grad = source;
 }
@@ -199,7 +206,8 @@ static int finish(Context *ctx, lg_replayer *out, int count, const lg_handle *co
     FOR(i, r->bindings.count) tensors[i] = hold(ctx, r->bindings.at[i].actual);
     EACH(root, request.roots) hold(ctx, *root);
     lg_record_cancel(ctx);
-    if (bindings_collide(ctx, r, tensors, true)) fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");
+    if (bindings_collide(ctx, r, tensors, true))
+        fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");
     if (request.roots.count) r->replay = retain(replay_new(ctx, &request));
     *out = (lg_replayer){retain(r), ctx};
     context_retain(ctx);

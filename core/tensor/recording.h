@@ -1,8 +1,8 @@
 /* A recording: the tensor work of one call of a function, and how it connects to the tensors around it.
  *
- * While it is made, each tensor from outside has an OP_INPUT node in place of its value, and nothing runs. At the
- * end, whatever those tensors have become is compiled as one plan, and they are put back as they were. A replay
- * finds the tensors again, feeds their buffers to the plan, and gives them their new values. */
+ * While it is made, each tensor from outside has an OP_INPUT node in place of its value, and nothing runs. At
+ * the end, whatever those tensors have become is compiled as one plan, and they are put back as they were. A
+ * replay finds the tensors again, feeds their buffers to the plan, and gives them their new values. */
 #pragma once
 
 #include "runtime/replay.h"
@@ -11,7 +11,8 @@
 typedef enum { GRAD_UNSEEN, GRAD_ABSENT, GRAD_PRESENT, GRAD_REPLACED_UNSEEN } GradState;
 typedef enum { GRAD_KEPT, GRAD_CLEARED, GRAD_COMPUTED, GRAD_BOUND } GradOutcome;
 
-/* A tensor from outside. A replay finds it by identity, as an argument, or as the grad of an earlier binding. */
+/* A tensor from outside. A replay finds it by identity, as an argument, or as the grad of an earlier binding.
+ */
 typedef struct Binding {
     Tensor *captured;
     int argument, grad_of;

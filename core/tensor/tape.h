@@ -1,7 +1,8 @@
 /* The tape: how each value that needs a gradient was made.
  *
  * Equal expressions share their nodes but each has its own entry, so hash-consing never merges histories. An
- * entry keeps its own copy of the op, so realizing, which cuts a node from its sources, never cuts a history. */
+ * entry keeps its own copy of the op, so realizing, which cuts a node from its sources, never cuts a history.
+ */
 #pragma once
 
 #include "graph/shape.h"
@@ -61,6 +62,6 @@ Node *part_offsets(Context *ctx, const Node *whole, const Node *part, int dim, i
 /* An index that kernels receive rather than have compiled in. */
 Node *index_param(Graph *g, int64_t value, int64_t most);
 
-/* derivative.c: the gradient of each input that has a history, given the result's. With `tracked` the gradients
- * have histories too. */
+/* derivative.c: the gradient of each input that has a history, given the result's. With `tracked` the
+ * gradients have histories too. */
 void tape_derive(Context *ctx, Tape *tape, Value gradient, bool tracked, Value *gradients);

@@ -9,7 +9,8 @@ enum { LONGEST_UNREAD = 8192 };
 static void destroy_tensor(Context *ctx, Object *object) {
     Tensor *tensor = (Tensor *)object;
     if (tensor->tape && tensor->tape->leaf == tensor) tensor->tape->leaf = NULL;
-    void *owned[] = {tensor->hole, tensor->value, tensor->parent, tensor->movement, tensor->tape, tensor->grad};
+    void *owned[] = {tensor->hole,     tensor->value, tensor->parent,
+                     tensor->movement, tensor->tape,  tensor->grad};
     FOR(i, COUNT(owned)) release(ctx, owned[i]);
 }
 
@@ -52,7 +53,9 @@ Tensor *usable_grad(const Tensor *tensor) {
 }
 
 /* The tensor from which a view inherits its history. */
-static bool starts_history(const Tensor *tensor) { return !tensor->parent || tensor->is_leaf || tensor->detached; }
+static bool starts_history(const Tensor *tensor) {
+    return !tensor->parent || tensor->is_leaf || tensor->detached;
+}
 
 bool tensor_requires_grad(const Tensor *tensor) {
     while (!starts_history(tensor)) tensor = tensor->parent;
@@ -138,12 +141,14 @@ static bool overlaps_itself(const Node *movement) {
     int count = movement->src[1]->count, first_tap = ndim(movement) - count;
     FOR(i, count) {
         int64_t span = (size_of(movement, first_tap + i)->max - 1) * movement->src[2]->src[i]->max;
-        if (size_of(movement, first_tap - count + i)->max > 1 && span >= movement->src[1]->src[i]->max) return true;
+        if (size_of(movement, first_tap - count + i)->max > 1 && span >= movement->src[1]->src[i]->max)
+            return true;
     }
     return false;
 }
 
-/* A write can be in place only if its kernel does not read the base, so any value that might is stored first. */
+/* A write can be in place only if its kernel does not read the base, so any value that might is stored first.
+ */
 static Value staged(Graph *g, Value value, const Node *base) {
     Node *source = under_movements(value.node);
     if (source->count || source == base) value.node = stored(g, value.node);
@@ -157,7 +162,8 @@ Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_s
     EACH(tensor, line) {
         recorded &= !(*tensor)->is_leaf && !(*tensor)->detached;
         if ((*tensor)->movement && overlaps_itself((*tensor)->movement))
-            fail(ctx, "cannot write to a view that repeats elements, such as an expanded one: clone it first");
+            fail(ctx,
+                 "cannot write to a view that repeats elements, such as an expanded one: clone it first");
     }
     if (value.node->dtype != target->hole->dtype || value.node->device != target->hole->device)
         fail(ctx, "the value written has another dtype or device");
@@ -188,7 +194,8 @@ Value unflushed_operand(Call *call, const lg_handle *handle) {
     Context *ctx = call->ctx;
     Tensor *tensor = tensor_of(ctx, handle), *owner = owner_of(tensor);
     Node *node = tensor_node(ctx, tensor);
-    if (owner->value->count && owner->unread_since < call->unread_since) call->unread_since = owner->unread_since;
+    if (owner->value->count && owner->unread_since < call->unread_since)
+        call->unread_since = owner->unread_since;
     return (Value){node, ctx->state.no_grad ? NULL : tensor_history(ctx, tensor)};
 }
 

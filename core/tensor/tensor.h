@@ -1,7 +1,8 @@
 /* What a handle points to. A tensor either owns a value, or is a view of its parent.
  *
  * Nodes never change their value, so a write only points the owner at a new node, and expressions that were
- * written earlier keep the old one. A view has no value of its own: it is worked out from the owner's on each use. */
+ * written earlier keep the old one. A view has no value of its own: it is worked out from the owner's on each
+ * use. */
 #pragma once
 
 #include "tensor/api.h"
@@ -90,7 +91,8 @@ int checked_dim(Context *ctx, const Node *tensor, int dim);
 
 /* read.c */
 
-/* Fails with the message unless the buffer `worst`, from a check that lg_require built, says that all was well. */
+/* Fails with the message unless the buffer `worst`, from a check that lg_require built, says that all was
+ * well. */
 void require_ok(Context *ctx, const Node *worst, const char *message);
 
 /* recording.c. The first three may also be called outside a recording. */

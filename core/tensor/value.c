@@ -12,7 +12,8 @@ static void destroy_tape(Context *ctx, Object *object) {
     FOR(i, tape->count) release(ctx, tape->inputs[i]);
 }
 
-Tape *tape_new(Context *ctx, TapeKind kind, const Node *recipe, Node *result, int count, Tape *const *inputs) {
+Tape *tape_new(Context *ctx, TapeKind kind, const Node *recipe, Node *result, int count,
+               Tape *const *inputs) {
     Tape *tape = object_new(ctx, sizeof *tape + count * sizeof(Tape *), destroy_tape);
     tape->kind = kind;
     tape->made = ++ctx->clock;
@@ -41,14 +42,19 @@ static Value elementwise(Context *ctx, Op op, DType to, const Value *operands) {
         src[i] = operands[i].node;
         inputs[i] = op == OP_BITCAST ? NULL : operands[i].tape;
     }
-    Node *result = to == VOID ? apply(ctx->graph, op, src[0], src[1], src[2]) : convert(ctx->graph, op, to, src[0]);
+    Node *result =
+        to == VOID ? apply(ctx->graph, op, src[0], src[1], src[2]) : convert(ctx->graph, op, to, src[0]);
     return taped(ctx, TAPE_OP, &(Node){.op = op, .src = src, .count = count}, result, count, inputs);
 }
 
-Value value_cast(Context *ctx, Value x, DType to) { return x.node->dtype == to ? x : elementwise(ctx, OP_CAST, to, &x); }
+Value value_cast(Context *ctx, Value x, DType to) {
+    return x.node->dtype == to ? x : elementwise(ctx, OP_CAST, to, &x);
+}
 
 /* Halves are computed in float32 and rounded after every op, so that fusing ops changes nothing. */
-static Value widened(Context *ctx, Value x) { return is_kind(x.node->dtype, KIND_HALF) ? value_cast(ctx, x, FLOAT32) : x; }
+static Value widened(Context *ctx, Value x) {
+    return is_kind(x.node->dtype, KIND_HALF) ? value_cast(ctx, x, FLOAT32) : x;
+}
 
 Value value_apply(Context *ctx, Op op, DType to, const Value *operands) {
     DType dtype = operands[0].node->dtype;
@@ -66,7 +72,8 @@ Value value_broadcast(Context *ctx, Value x, Node *shape) {
         FOR(i, shape->count) sizes[i] = i < added ? integer(g, 1) : size_of(x.node, i - added);
         x = value_make(ctx, recipe_on(g, OP_RESHAPE, tuple(g, shape->count, sizes), x.node, NULL, NULL), x);
     }
-    return x.node->shape == shape ? x : value_make(ctx, recipe_on(g, OP_EXPAND, shape, x.node, NULL, NULL), x);
+    return x.node->shape == shape ? x
+                                  : value_make(ctx, recipe_on(g, OP_EXPAND, shape, x.node, NULL, NULL), x);
 }
 
 /* The recipe with `x` as its first source, and x's dtype. */
@@ -87,7 +94,8 @@ Value value_reduce(Context *ctx, Op combine, Value x, Node *shape) {
 }
 
 Value value_view(Context *ctx, Value x, Node *view) {
-    if (!numel(view)) return untracked(leaf_like(ctx->graph, OP_CONST, recipe_for(ctx->graph, view, x.node), (Arg){0}));
+    if (!numel(view))
+        return untracked(leaf_like(ctx->graph, OP_CONST, recipe_for(ctx->graph, view, x.node), (Arg){0}));
     Nodes steps = view_steps(&ctx->scratch, view);
     EACH(step, steps) x = value_make(ctx, recipe_for(ctx->graph, *step, x.node), x);
     return x;
@@ -98,20 +106,23 @@ Value value_write(Context *ctx, Value base, Value value, Node *view, Op combine)
     if (combine) base = widened(ctx, base), value = widened(ctx, value);
     Node *recipe = recipe_on(ctx->graph, OP_WRITE, base.node->shape, base.node, value.node, view);
     recipe->arg.combine = combine;
-    Value result = taped(ctx, TAPE_OP, recipe, node_make(ctx->graph, recipe), 2, (Tape *[]){base.tape, value.tape});
+    Value result =
+        taped(ctx, TAPE_OP, recipe, node_make(ctx->graph, recipe), 2, (Tape *[]){base.tape, value.tape});
     return value_cast(ctx, result, dtype);
 }
 
 Node *index_param(Graph *g, int64_t value, int64_t most) {
-    return most ? MAKE(g, .op = OP_PARAM, .dtype = INDEX, .arg = {.value.i = value, .max = most}) : integer(g, 0);
+    return most ? MAKE(g, .op = OP_PARAM, .dtype = INDEX, .arg = {.value.i = value, .max = most})
+                : integer(g, 0);
 }
 
 Node *part_offsets(Context *ctx, const Node *whole, const Node *part, int dim, int64_t start, int parts) {
     Graph *g = ctx->graph;
     Node *offsets[MAX_DIMS];
     FOR(i, ndim(whole)) offsets[i] = integer(g, 0);
-    offsets[dim] = parts > FEW_PARTS ? index_param(g, start, size_of(whole, dim)->max - size_of(part, dim)->max)
-                                     : integer(g, start);
+    offsets[dim] = parts > FEW_PARTS
+                       ? index_param(g, start, size_of(whole, dim)->max - size_of(part, dim)->max)
+                       : integer(g, start);
     return tuple(g, ndim(whole), offsets);
 }
 
@@ -124,7 +135,8 @@ Value value_concatenate(Context *ctx, Values parts, int dim) {
     EACH(part, parts) {
         Node *other = part->node;
         if (ndim(other) != ndim(&like) || shape_with(g, other->shape, dim, size_of(&like, dim)) != like.shape)
-            fail(ctx, "cannot join %s and %s", shape_text(g->arena, like.shape), shape_text(g->arena, other->shape));
+            fail(ctx, "cannot join %s and %s", shape_text(g->arena, like.shape),
+                 shape_text(g->arena, other->shape));
         total = min64(total + size_of(other, dim)->max, 2 * MAX_ELEMENTS);
     }
     like.shape = shape_with(g, like.shape, dim, integer(g, total));
@@ -138,7 +150,8 @@ Value value_concatenate(Context *ctx, Values parts, int dim) {
         sources[i] = leaf_like(g, OP_HOLE, part, (Arg){0});
         inputs[i] = parts.at[i].tape;
     }
-    return taped(ctx, TAPE_CONCATENATE, &(Node){.src = sources, .count = parts.count, .arg.id = dim}, whole, parts.count, inputs);
+    return taped(ctx, TAPE_CONCATENATE, &(Node){.src = sources, .count = parts.count, .arg.id = dim}, whole,
+                 parts.count, inputs);
 }
 
 Value value_transfer(Context *ctx, Value x, int device) {
@@ -146,9 +159,11 @@ Value value_transfer(Context *ctx, Value x, int device) {
     if (ctx->recording) fail(ctx, "a tensor cannot move between devices inside lg.jit");
     Node like = *x.node, *hole = leaf_like(ctx->graph, OP_HOLE, &like, (Arg){0});
     like.device = device;
-    Buffer *from = buffer_of(realize_row_major(ctx, x.node)), *to = buffer_new(device_of(ctx, device), byte_count(&like));
+    Buffer *from = buffer_of(realize_row_major(ctx, x.node)),
+           *to = buffer_new(device_of(ctx, device), byte_count(&like));
     void *staging = arena_alloc(&ctx->scratch, byte_count(&like));
     from->device->backend->copy(from->device, staging, from->memory, byte_count(&like), TO_HOST);
     to->device->backend->copy(to->device, to->memory, staging, byte_count(&like), TO_DEVICE);
-    return taped(ctx, TAPE_TRANSFER, &(Node){SOURCES(hole)}, buffer_node(ctx, &like, to, order_identity(ndim(&like))), 1, &x.tape);
+    return taped(ctx, TAPE_TRANSFER, &(Node){SOURCES(hole)},
+                 buffer_node(ctx, &like, to, order_identity(ndim(&like))), 1, &x.tape);
 }

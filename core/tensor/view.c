@@ -11,7 +11,8 @@ static int viewed(Context *ctx, lg_handle *out, Tensor *parent, const Node *move
 int lg_reshape(lg_context *ctx, lg_handle *out, const lg_handle *a, int ndim, const int64_t *shape) {
     ENTER(ctx);
     Tensor *x = tensor_of(ctx, a);
-    return viewed(ctx, out, x, recipe_on(ctx->graph, OP_RESHAPE, checked_shape(ctx, ndim, shape), x->hole, NULL, NULL));
+    return viewed(ctx, out, x,
+                  recipe_on(ctx->graph, OP_RESHAPE, checked_shape(ctx, ndim, shape), x->hole, NULL, NULL));
 }
 
 int lg_permute(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *order) {
@@ -25,11 +26,14 @@ int lg_permute(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_
 int lg_expand(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *shape) {
     ENTER(ctx);
     Tensor *x = tensor_of(ctx, a);
-    return viewed(ctx, out, x, recipe_on(ctx->graph, OP_EXPAND, checked_shape(ctx, ndim(x->hole), shape), x->hole, NULL, NULL));
+    return viewed(
+        ctx, out, x,
+        recipe_on(ctx->graph, OP_EXPAND, checked_shape(ctx, ndim(x->hole), shape), x->hole, NULL, NULL));
 }
 
 /* Outside a recording the offsets are parameters, so that walking along a tensor compiles one kernel. */
-int lg_shrink(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *offsets, const int64_t *sizes) {
+int lg_shrink(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *offsets,
+              const int64_t *sizes) {
     ENTER(ctx);
     Graph *g = ctx->graph;
     Tensor *x = tensor_of(ctx, a);
@@ -42,7 +46,8 @@ int lg_shrink(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t
                  shape_text(g->arena, x->hole->shape));
         starts[i] = ctx->recording ? integer(g, offsets[i]) : index_param(g, offsets[i], room);
     }
-    return viewed(ctx, out, x, recipe_on(g, OP_SHRINK, tuple_of(g, count, sizes), x->hole, tuple(g, count, starts), NULL));
+    return viewed(ctx, out, x,
+                  recipe_on(g, OP_SHRINK, tuple_of(g, count, sizes), x->hole, tuple(g, count, starts), NULL));
 }
 
 int lg_flip(lg_context *ctx, lg_handle *out, const lg_handle *a, uint32_t dims) {
@@ -56,10 +61,13 @@ int lg_window(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, co
     ENTER(ctx);
     Graph *g = ctx->graph;
     Tensor *x = tensor_of(ctx, a);
-    if (count < 0 || count > ndim(x->hole)) fail(ctx, "%s has too few dims", shape_text(g->arena, x->hole->shape));
+    if (count < 0 || count > ndim(x->hole))
+        fail(ctx, "%s has too few dims", shape_text(g->arena, x->hole->shape));
     FOR(i, count)
         if (taps[i] < 1) fail(ctx, "a window needs at least one element");
-    return viewed(ctx, out, x, recipe_window(g, x->hole, tuple_of(g, count, taps), tuple_of(g, count, strides), tuple_of(g, count, dilations)));
+    return viewed(ctx, out, x,
+                  recipe_window(g, x->hole, tuple_of(g, count, taps), tuple_of(g, count, strides),
+                                tuple_of(g, count, dilations)));
 }
 
 int lg_detach(lg_context *ctx, lg_handle *out, const lg_handle *a) {

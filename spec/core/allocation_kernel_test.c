@@ -1,5 +1,6 @@
-/* Memory runs out at each allocation of a small training run in turn. The call has to say so and change nothing,
- * so that making it again, as Lua does after a collection, ends in the same weights with nothing leaked. */
+/* Memory runs out at each allocation of a small training run in turn. The call has to say so and change
+ * nothing, so that making it again, as Lua does after a collection, ends in the same weights with nothing
+ * leaked. */
 #include "support_graph.h"
 #include "tensor/tensor.h"
 
@@ -66,7 +67,8 @@ static void train(Run *run, int replays, float *weights) {
     TENSOR(x, lg_reshape, flat, 2, DIMS(ROWS, COLUMNS));
     FOR(i, 3 - replays) descend(run, x, w);
     lg_replayer replayer = record(run, x, w);
-    FOR(i, replays) CALL(lg_replay, &replayer, (const lg_handle *[]){x}, (lg_handle *[]){&run->handles[run->count + i]});
+    FOR(i, replays)
+        CALL(lg_replay, &replayer, (const lg_handle *[]){x}, (lg_handle *[]){&run->handles[run->count + i]});
     run->count += replays;
     CALL(lg_read, w, weights, sizeof initial);
     lg_drop_replayer(&replayer);
@@ -109,6 +111,7 @@ static void compiled_training_survives(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(interpreted_training_survives), cmocka_unit_test(compiled_training_survives)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(interpreted_training_survives),
+                                       cmocka_unit_test(compiled_training_survives)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
-/* Seeded random graphs, compiled and interpreted, against the definitions of their ops. Values are small whole
- * numbers, so every order of summing gives the same bits. LUAGRAD_TEST_ROUNDS runs more of them. */
+/* Seeded random graphs, compiled and interpreted, against the definitions of their ops. Values are small
+ * whole numbers, so every order of summing gives the same bits. LUAGRAD_TEST_ROUNDS runs more of them. */
 #include "runtime/runtime.h"
 #include "support_graph.h"
 #include "tensor/tensor.h"
@@ -34,9 +34,12 @@ static Node *random_input(Maker *m, DType dtype, Node *shape, int64_t low, int64
     FOR(i, shape->count) sizes[i] = shape->src[i]->max;
     Node like = {.dtype = dtype, .device = m->device, .shape = tuple_of(m->g, shape->count, sizes)};
     Buffer *buffer = buffer_new(device_of(m->ctx, m->device), byte_count(&like));
-    FOR(i, numel(&like)) number_store(dtype, buffer->memory, i, number_cast(dtype, INT64, (Number){random_between(low, high)}));
+    FOR(i, numel(&like))
+        number_store(dtype, buffer->memory, i,
+                     number_cast(dtype, INT64, (Number){random_between(low, high)}));
     Node *whole = buffer_node(m->ctx, &like, buffer, order_identity(shape->count));
-    return node_make(m->g, recipe_on(m->g, OP_SHRINK, shape, whole, tuple_of(m->g, shape->count, zeros), NULL));
+    return node_make(m->g,
+                     recipe_on(m->g, OP_SHRINK, shape, whole, tuple_of(m->g, shape->count, zeros), NULL));
 }
 
 /* An earlier tensor where there is one, so that values have several readers. */
@@ -44,22 +47,26 @@ static Node *random_of_shape(Maker *m, Node *shape) {
     EACH(earlier, m->made)
         if ((*earlier)->shape == shape && !random_between(0, 2)) return *earlier;
     uint32_t repeated = random_between(0, 3) ? 0 : random_bits();
-    return reshaped(m->g, OP_EXPAND, random_input(m, m->dtype, shape_reduced(m->g, shape, repeated), -3, 3), shape);
+    return reshaped(m->g, OP_EXPAND, random_input(m, m->dtype, shape_reduced(m->g, shape, repeated), -3, 3),
+                    shape);
 }
 
 static Node *random_slice(Maker *m, Node *x) {
     Node *sizes[MAX_DIMS], *offsets[MAX_DIMS];
     FOR(i, ndim(x)) {
-        int64_t size = size_of(x, i)->max, kept = size && random_between(0, 1) ? random_between(1, size) : size;
+        int64_t size = size_of(x, i)->max,
+                kept = size && random_between(0, 1) ? random_between(1, size) : size;
         int64_t offset = random_between(0, size - kept);
         sizes[i] = integer(m->g, kept);
         offsets[i] = random_between(0, 1) ? index_param(m->g, offset, size - kept) : integer(m->g, offset);
     }
-    return node_make(m->g, recipe_on(m->g, OP_SHRINK, tuple(m->g, ndim(x), sizes), x, tuple(m->g, ndim(x), offsets), NULL));
+    return node_make(m->g, recipe_on(m->g, OP_SHRINK, tuple(m->g, ndim(x), sizes), x,
+                                     tuple(m->g, ndim(x), offsets), NULL));
 }
 
 static Node *random_reshape(Maker *m, Node *x) {
-    if (!is_static(x) && ndim(x) == 2) return reshaped(m->g, OP_RESHAPE, x, SHAPE(mul(m->g, size_of(x, 0), size_of(x, 1))));
+    if (!is_static(x) && ndim(x) == 2)
+        return reshaped(m->g, OP_RESHAPE, x, SHAPE(mul(m->g, size_of(x, 0), size_of(x, 1))));
     if (!is_static(x) || !numel(x)) return x;
     int64_t sizes[4], left = numel(x);
     int count = (int)random_between(1, COUNT(sizes));
@@ -90,7 +97,8 @@ static Node *random_pad(Maker *m, Node *x) {
         before[i] = random_between(0, 2) ? 0 : random_between(0, 3);
         sizes[i] = before[i] + size_of(x, i)->max + (random_between(0, 2) ? 0 : random_between(0, 3));
     }
-    return node_make(m->g, recipe_on(m->g, OP_PAD, tuple_of(m->g, ndim(x), sizes), x, tuple_of(m->g, ndim(x), before), NULL));
+    return node_make(m->g, recipe_on(m->g, OP_PAD, tuple_of(m->g, ndim(x), sizes), x,
+                                     tuple_of(m->g, ndim(x), before), NULL));
 }
 
 static Node *random_windows(Maker *m, Node *x, int count) {
@@ -101,7 +109,8 @@ static Node *random_windows(Maker *m, Node *x, int count) {
         strides[i] = random_between(0, 1) ? 1 : random_between(1, 3);
         taps[i] = random_between(1, min64(4, (size - 1) / dilations[i] + 1));
     }
-    return recipe_window(m->g, x, tuple_of(m->g, count, taps), tuple_of(m->g, count, strides), tuple_of(m->g, count, dilations));
+    return recipe_window(m->g, x, tuple_of(m->g, count, taps), tuple_of(m->g, count, strides),
+                         tuple_of(m->g, count, dilations));
 }
 
 static Node *contract(Maker *m, Node *a, Node *b, Node *all, uint32_t summed) {
@@ -123,15 +132,19 @@ static Node *random_matmul(Maker *m, Node *x) {
 
 /* A convolution, or the gradient of its input or its weights. */
 static Node *random_convolution(Maker *m, Node *x) {
-    if (ndim(x) != 4 || !numel(x)) x = random_of_shape(m, SHAPE(integer(m->g, 3), integer(m->g, 5), integer(m->g, 9), integer(m->g, 8)));
-    x = reshaped(m->g, OP_RESHAPE, x, SHAPE(size_of(x, 0), one(m), size_of(x, 1), size_of(x, 2), size_of(x, 3)));
+    if (ndim(x) != 4 || !numel(x))
+        x = random_of_shape(m, SHAPE(integer(m->g, 3), integer(m->g, 5), integer(m->g, 9), integer(m->g, 8)));
+    x = reshaped(m->g, OP_RESHAPE, x,
+                 SHAPE(size_of(x, 0), one(m), size_of(x, 1), size_of(x, 2), size_of(x, 3)));
     Node *window = random_windows(m, x, 2), *windows = node_make(m->g, window);
     Node *all = shape_with(m->g, window->shape, 1, integer(m->g, random_between(1, 20)));
     enum { BY_WEIGHT = 0x64, BY_OUTPUT = 0x19 };
     Node *weights = random_of_shape(m, shape_reduced(m->g, all, BY_OUTPUT));
     Node *outputs = random_of_shape(m, shape_reduced(m->g, all, BY_WEIGHT));
     int kind = (int)random_between(0, 2);
-    if (kind < 2) return kind ? contract(m, windows, weights, all, BY_WEIGHT) : contract(m, outputs, windows, all, BY_OUTPUT);
+    if (kind < 2)
+        return kind ? contract(m, windows, weights, all, BY_WEIGHT)
+                    : contract(m, outputs, windows, all, BY_OUTPUT);
     Node *spread = contract(m, outputs, weights, all, 2);
     if (spread->shape != window->shape) return x;
     return node_make(m->g, recipe_on(m->g, OP_FOLD, x->shape, spread, window->src[1], window->src[2]));
@@ -148,7 +161,9 @@ static Node *random_reduction(Maker *m, Node *x) {
 static Node *random_gather(Maker *m, Node *x) {
     int dim = random_dim(x);
     Node *shape = shape_with(m->g, x->shape, dim, integer(m->g, random_between(1, 12)));
-    Node *index = random_input(m, INT32, random_between(0, 1) ? shape : shape_reduced(m->g, shape, ~(1U << dim)), -1, size_of(x, dim)->max);
+    Node *index =
+        random_input(m, INT32, random_between(0, 1) ? shape : shape_reduced(m->g, shape, ~(1U << dim)), -1,
+                     size_of(x, dim)->max);
     Node *recipe = recipe_on(m->g, OP_GATHER, shape, x, reshaped(m->g, OP_EXPAND, index, shape), NULL);
     recipe->arg.id = dim;
     return node_make(m->g, recipe);
@@ -164,7 +179,8 @@ static Node *random_write(Maker *m, Node *x) {
 
 static Node *random_row_op(Maker *m, Node *x) {
     bool sorts = random_between(0, 1);
-    Node *recipe = recipe_on(m->g, sorts ? OP_ARGSORT : OP_SCAN, x->shape, sorts ? cast(m->g, UINT8, x) : x, NULL, NULL);
+    Node *recipe =
+        recipe_on(m->g, sorts ? OP_ARGSORT : OP_SCAN, x->shape, sorts ? cast(m->g, UINT8, x) : x, NULL, NULL);
     recipe->arg = (Arg){.id = random_dim(x), .combine = sorts ? OP_NONE : PICK(((Op[]){OP_ADD, OP_MAX}))};
     if (sorts) recipe->dtype = INT32;
     return size_of(x, recipe->arg.id)->max > 300 ? x : cast(m->g, m->dtype, node_make(m->g, recipe));
@@ -174,8 +190,12 @@ static Node *random_elementwise(Maker *m, Node *x) {
     Node *y = random_of_shape(m, x->shape);
     switch (random_between(0, 5)) {
     case 0: return unary(m->g, PICK(((Op[]){OP_NEG, OP_ABS, OP_RELU})), x);
-    case 1: return apply(m->g, OP_WHERE, binary(m->g, PICK(((Op[]){OP_LT, OP_LE, OP_NE})), x, y), y, unary(m->g, OP_NEG, x));
-    case 2: return cast(m->g, m->dtype, cast(m->g, PICK(((DType[]){BOOL, INT8, INT16, INT64, FLOAT16, BFLOAT16})), x));
+    case 1:
+        return apply(m->g, OP_WHERE, binary(m->g, PICK(((Op[]){OP_LT, OP_LE, OP_NE})), x, y), y,
+                     unary(m->g, OP_NEG, x));
+    case 2:
+        return cast(m->g, m->dtype,
+                    cast(m->g, PICK(((DType[]){BOOL, INT8, INT16, INT64, FLOAT16, BFLOAT16})), x));
     default: return binary(m->g, PICK(((Op[]){OP_ADD, OP_SUB, OP_MUL, OP_MAX, OP_MIN})), x, y);
     }
 }
@@ -192,17 +212,24 @@ static Node *random_step(Maker *m, Node *x) {
     case 13: return random_gather(m, x);
     case 14: return random_write(m, x);
     case 15: return random_row_op(m, x);
-    case 16: return value_concatenate(m->ctx, (Values){(Value[]){{x, NULL}, {random_of_shape(m, x->shape), NULL}}, 2, 2}, random_dim(x)).node;
+    case 16:
+        return value_concatenate(m->ctx,
+                                 (Values){(Value[]){{x, NULL}, {random_of_shape(m, x->shape), NULL}}, 2, 2},
+                                 random_dim(x))
+            .node;
     default: break;
     }
     Node *window = random_windows(m, x, 1), *windows = random_elementwise(m, node_make(m->g, window));
-    return random_between(0, 1) ? windows : node_make(m->g, recipe_on(m->g, OP_FOLD, x->shape, windows, window->src[1], window->src[2]));
+    return random_between(0, 1)
+               ? windows
+               : node_make(m->g, recipe_on(m->g, OP_FOLD, x->shape, windows, window->src[1], window->src[2]));
 }
 
 static Node *kept_small(Maker *m, Node *x) {
     const Dense *values = dense_evaluate(m->ctx, &m->known, x);
     FOR(i, values->count)
-        if (fabs(number_cast(FLOAT64, x->dtype, values->at[i]).f) > LARGEST) return mod(m->g, x, const_like(m->g, x, 7));
+        if (fabs(number_cast(FLOAT64, x->dtype, values->at[i]).f) > LARGEST)
+            return mod(m->g, x, const_like(m->g, x, 7));
     return x;
 }
 
@@ -215,7 +242,9 @@ static Node *random_start(Maker *m) {
         int64_t most = random_between(2, 70);
         Arg symbolic = {.value.i = random_between(1, most), .min = 1, .max = most};
         if (special < count)
-            sizes[special] = random_between(0, 1) ? integer(m->g, random_between(200, 9000)) : MAKE(m->g, .op = OP_PARAM, .dtype = INDEX, .arg = symbolic);
+            sizes[special] = random_between(0, 1)
+                                 ? integer(m->g, random_between(200, 9000))
+                                 : MAKE(m->g, .op = OP_PARAM, .dtype = INDEX, .arg = symbolic);
     } while (tuple(m->g, count, sizes)->max > MOST_ELEMENTS);
     return random_of_shape(m, tuple(m->g, count, sizes));
 }
@@ -243,8 +272,11 @@ static void check_round(Context *ctx, const char *device, int seed) {
     EACH(root, roots) {
         const Dense *wanted = map_get(&m.known, *root), *got = dense_of_buffer(ctx, *root);
         FOR(i, wanted->count) {
-            double a = number_cast(FLOAT64, (*root)->dtype, got->at[i]).f, b = number_cast(FLOAT64, (*root)->dtype, wanted->at[i]).f;
-            if (a != b) fail(ctx, "seed %d: element %d of root %d, %s, is %g, not %g", seed, i, (int)(root - roots.at), shape_text(m.g->arena, (*root)->shape), a, b);
+            double a = number_cast(FLOAT64, (*root)->dtype, got->at[i]).f,
+                   b = number_cast(FLOAT64, (*root)->dtype, wanted->at[i]).f;
+            if (a != b)
+                fail(ctx, "seed %d: element %d of root %d, %s, is %g, not %g", seed, i,
+                     (int)(root - roots.at), shape_text(m.g->arena, (*root)->shape), a, b);
         }
     }
     leave(ctx); /* frees the round's memory; the call goes on */
@@ -260,7 +292,8 @@ static void compiled_graphs_match_their_definitions(Context *ctx) { check_rounds
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        GRAPH_TEST(interpreted_graphs_match_their_definitions), GRAPH_TEST(compiled_graphs_match_their_definitions),
+        GRAPH_TEST(interpreted_graphs_match_their_definitions),
+        GRAPH_TEST(compiled_graphs_match_their_definitions),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

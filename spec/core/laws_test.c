@@ -10,8 +10,9 @@
 enum { LANES = 4, ATTEMPTS = 40000, INSTANCES = 150, SAMPLES = 40 };
 
 static Number random_number(DType dtype) {
-    static const double awkward[] = {0, -0.0, 1, -1, 2, 3, 0.5, -0.5, 2.5, 4, 1e-40, 1e-7, 6e-5, 65504, 65520, 88.5,
-                                     -103, 0x1p23, 0x1p31, -0x1p31, 0x1p63, 0x1p64, FLT_MAX, INFINITY, -INFINITY, NAN};
+    static const double awkward[] = {
+        0,     -0.0,  1,    -1,   2,      3,      0.5,     -0.5,   2.5,    4,       1e-40,    1e-7,      6e-5,
+        65504, 65520, 88.5, -103, 0x1p23, 0x1p31, -0x1p31, 0x1p63, 0x1p64, FLT_MAX, INFINITY, -INFINITY, NAN};
     int kind = (int)random_between(0, 3);
     if (dtype == INDEX) return (Number){kind ? random_between(0, 12) : random_between(-40, 40)};
     if (kind == 0) return number_unpack(dtype, dtype == BOOL ? random_bits() & 1 : random_bits());
@@ -51,7 +52,9 @@ static Node *random_index(Instance *in, int depth) {
     case 1: return add(g, times(g, x, PICK(factors)), random_index(in, depth - 1));
     case 2: return idiv(g, x, integer(g, PICK(factors)));
     case 3: return mod(g, x, integer(g, PICK(factors)));
-    case 4: return FORMULA(g, "x // a % b * a + x % a", .x = x, .a = integer(g, PICK(factors)), .b = integer(g, PICK(factors)));
+    case 4:
+        return FORMULA(g, "x // a % b * a + x % a", .x = x, .a = integer(g, PICK(factors)),
+                       .b = integer(g, PICK(factors)));
     case 5: return FORMULA(g, "x // a * a + x % a", .x = x, .a = integer(g, PICK(factors)));
     case 6: return binary(g, PICK(((Op[]){OP_MIN, OP_MAX, OP_SUB})), x, random_index(in, 0));
     case 7: return plus(g, x, random_between(-9, 9));
@@ -80,7 +83,8 @@ static Node *instantiate_op(Instance *in, const Term *term, DType dtype) {
         src[i] = instantiate(in, term->src[i], is_mask ? BOOL : op == OP_LOAD ? INDEX : operand);
     }
     if (op == OP_LOAD) return MAKE(g, .op = op, .dtype = dtype, .src = src, .count = 2);
-    return op_is(op, CONVERTS) ? convert(g, op, term->to == VOID ? dtype : term->to, src[0]) : apply(g, op, src[0], src[1], src[2]);
+    return op_is(op, CONVERTS) ? convert(g, op, term->to == VOID ? dtype : term->to, src[0])
+                               : apply(g, op, src[0], src[1], src[2]);
 }
 
 static Node *instantiate(Instance *in, const Term *term, DType dtype) {
@@ -110,7 +114,8 @@ static Number evaluate(Sample *s, const Node *n);
 
 /* Memory holds a hash of each address. */
 static Number loaded(const Node *load, int64_t index, bool open) {
-    return open ? number_unpack(load->dtype, hash_mix(7, index) & (dtypes[load->dtype].bytes > 1 ? ~0ULL : 1)) : (Number){0};
+    return open ? number_unpack(load->dtype, hash_mix(7, index) & (dtypes[load->dtype].bytes > 1 ? ~0ULL : 1))
+                : (Number){0};
 }
 
 static Number leaf_value(Sample *s, const Node *n) {
@@ -126,7 +131,8 @@ static Number compute(Sample *s, const Node *n) {
     case OP_PARAM:
     case OP_RANGE: return leaf_value(s, n);
     case OP_STACK: return evaluate(s, n->src[s->lane]);
-    case OP_EXTRACT: return evaluate(&(Sample){.arena = s->arena, .seed = s->seed, .lane = n->arg.id}, n->src[0]);
+    case OP_EXTRACT:
+        return evaluate(&(Sample){.arena = s->arena, .seed = s->seed, .lane = n->arg.id}, n->src[0]);
     default: break;
     }
     Number x[4] = {0}, result;
@@ -134,8 +140,9 @@ static Number compute(Sample *s, const Node *n) {
     if (n->op == OP_LOAD) return loaded(n, x[0].i, x[1].i);
     if (n->op == OP_VLOAD) return loaded(n, x[0].i + s->lane, x[1].i && s->lane < x[2].i);
     if (n->op == OP_QUOT || (n->op == OP_REM && !is_float(n->dtype))) assert_int_not_equal(x[1].i, 0);
-    if (n->op == OP_CONVERT) assert_true(x[0].f >= number_cast(FLOAT64, n->dtype, number_lowest(n->dtype)).f &&
-                                         x[0].f < number_cast(FLOAT64, n->dtype, number_highest(n->dtype)).f + 1);
+    if (n->op == OP_CONVERT)
+        assert_true(x[0].f >= number_cast(FLOAT64, n->dtype, number_lowest(n->dtype)).f &&
+                    x[0].f < number_cast(FLOAT64, n->dtype, number_highest(n->dtype)).f + 1);
     op_compute(n->op, n->dtype, n->src[n->count - 1]->dtype, 1, &result, (const Number *[]){x, x + 1, x + 2});
     return result;
 }
@@ -167,8 +174,8 @@ static void assert_same_values(Context *ctx, const char *what, const Node *befor
         Number wanted = evaluate(&sample, before), got = evaluate(&sample, after);
         if (agree(before, wanted, got)) continue;
         Number x = evaluate(&sample, before->count ? before->src[0] : before);
-        fail(ctx, "%s gives %s %a (%lld), not %a (%lld), for %a (%lld)", what, dtypes[before->dtype].name, got.f,
-             (long long)got.i, wanted.f, (long long)wanted.i, x.f, (long long)x.i);
+        fail(ctx, "%s gives %s %a (%lld), not %a (%lld), for %a (%lld)", what, dtypes[before->dtype].name,
+             got.f, (long long)got.i, wanted.f, (long long)wanted.i, x.f, (long long)x.i);
     }
     arena_free(&arena);
     random_seed(seed);
@@ -219,8 +226,11 @@ static void expanded_functions_are_accurate(Context *ctx) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        GRAPH_TEST(algebra_and_index_laws_hold), GRAPH_TEST(vector_rules_hold), GRAPH_TEST(expansions_hold),
-        GRAPH_TEST(simplifying_keeps_the_value_and_ends), GRAPH_TEST(expanded_functions_are_accurate),
+        GRAPH_TEST(algebra_and_index_laws_hold),
+        GRAPH_TEST(vector_rules_hold),
+        GRAPH_TEST(expansions_hold),
+        GRAPH_TEST(simplifying_keeps_the_value_and_ends),
+        GRAPH_TEST(expanded_functions_are_accurate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

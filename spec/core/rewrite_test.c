@@ -6,9 +6,12 @@
 /* i < 3, j < 4, k < 5, m < 60, and a loop r over the symbolic size n. x and y are floats. */
 static Match variables(Graph *g) {
     Node *n = MAKE(g, .op = OP_PARAM, .dtype = INDEX, .arg = {.id = 1, .min = 1, .max = 100});
-    return (Match){.i = range(g, 0, integer(g, 3), false), .j = range(g, 1, integer(g, 4), false),
-                   .k = range(g, 2, integer(g, 5), false), .m = range(g, 3, integer(g, 60), false),
-                   .r = range(g, 4, n, false), .n = n,
+    return (Match){.i = range(g, 0, integer(g, 3), false),
+                   .j = range(g, 1, integer(g, 4), false),
+                   .k = range(g, 2, integer(g, 5), false),
+                   .m = range(g, 3, integer(g, 60), false),
+                   .r = range(g, 4, n, false),
+                   .n = n,
                    .x = MAKE(g, .op = OP_PARAM, .dtype = FLOAT32, .arg.id = 2),
                    .y = MAKE(g, .op = OP_PARAM, .dtype = FLOAT32, .arg.id = 3)};
 }
@@ -40,7 +43,8 @@ static void indices_simplify(Context *ctx) {
     };
     Graph *g = graph_scratch(ctx);
     FOR(i, COUNT(cases))
-        if (simplify(g, built(g, cases[i][0])) != built(g, cases[i][1])) fail(ctx, "%s is not %s", cases[i][0], cases[i][1]);
+        if (simplify(g, built(g, cases[i][0])) != built(g, cases[i][1]))
+            fail(ctx, "%s is not %s", cases[i][0], cases[i][1]);
 }
 
 static void float_laws_keep_nan_and_minus_zero(Context *ctx) {
@@ -104,10 +108,12 @@ static void the_verifier_refuses_invalid_nodes(Context *ctx) {
         Node *recipe;
         const char *complaint;
     } cases[] = {
-        {recipe_on(g, OP_RESHAPE, other, x, NULL, NULL), "invalid reshape: the sizes differ, given float32 {2, 3}"},
+        {recipe_on(g, OP_RESHAPE, other, x, NULL, NULL),
+         "invalid reshape: the sizes differ, given float32 {2, 3}"},
         {recipe_on(g, OP_EXPAND, other, x, NULL, NULL), "a size is not 1"},
         {recipe_on(g, OP_SHRINK, other, x, tuple_of(g, 2, (int64_t[]){0, 2}), NULL), "out of range"},
-        {recipe_window(g, x, tuple_of(g, 1, (int64_t[]){2}), tuple_of(g, 1, (int64_t[]){0}), one), "must be positive"},
+        {recipe_window(g, x, tuple_of(g, 1, (int64_t[]){2}), tuple_of(g, 1, (int64_t[]){0}), one),
+         "must be positive"},
         {recipe_permute(g, x, 0), "not a permutation"},
         {recipe_on(g, OP_ADD, x->shape, x, cast(g, INT32, x), NULL), "dtypes differ"},
         {recipe_on(g, OP_EXP, x->shape, cast(g, INT32, x), NULL, NULL), "does not take this dtype"},
@@ -130,20 +136,27 @@ static void a_node_that_became_a_buffer_is_not_shared_again(Context *ctx) {
 /* From the known-answer tests of the Random123 library, where the low words come first. */
 static void threefry_gives_the_published_answers(Context *ctx) {
     Graph *g = ctx->graph;
-    const uint64_t cases[][3] = {{0, 0, 0x99BA4EFE6B200159}, {0x0370734413198A2E, 0x85A308D3243F6A88, 0x483DF7A0C4923A9C}};
+    const uint64_t cases[][3] = {{0, 0, 0x99BA4EFE6B200159},
+                                 {0x0370734413198A2E, 0x85A308D3243F6A88, 0x483DF7A0C4923A9C}};
     FOR(i, COUNT(cases)) {
-        Node *key = constant(g, UINT64, (Number){.u = cases[i][0]}), *counter = constant(g, UINT64, (Number){.u = cases[i][1]});
+        Node *key = constant(g, UINT64, (Number){.u = cases[i][0]}),
+             *counter = constant(g, UINT64, (Number){.u = cases[i][1]});
         assert_int_equal(binary(g, OP_RANDOM, key, counter)->arg.value.u, cases[i][2]);
     }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        GRAPH_TEST(indices_simplify), GRAPH_TEST(float_laws_keep_nan_and_minus_zero),
-        GRAPH_TEST(formulas_follow_precedence), GRAPH_TEST(a_bad_formula_is_an_error),
-        GRAPH_TEST(the_matcher_commutes_until_the_guard_holds), GRAPH_TEST(rules_that_never_end_are_an_error),
-        GRAPH_TEST(nothing_recurses_on_depth), GRAPH_TEST(the_verifier_refuses_invalid_nodes),
-        GRAPH_TEST(a_node_that_became_a_buffer_is_not_shared_again), GRAPH_TEST(threefry_gives_the_published_answers),
+        GRAPH_TEST(indices_simplify),
+        GRAPH_TEST(float_laws_keep_nan_and_minus_zero),
+        GRAPH_TEST(formulas_follow_precedence),
+        GRAPH_TEST(a_bad_formula_is_an_error),
+        GRAPH_TEST(the_matcher_commutes_until_the_guard_holds),
+        GRAPH_TEST(rules_that_never_end_are_an_error),
+        GRAPH_TEST(nothing_recurses_on_depth),
+        GRAPH_TEST(the_verifier_refuses_invalid_nodes),
+        GRAPH_TEST(a_node_that_became_a_buffer_is_not_shared_again),
+        GRAPH_TEST(threefry_gives_the_published_answers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

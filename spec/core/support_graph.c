@@ -27,7 +27,8 @@ static int call(Context *ctx, void (*body)(Context *)) {
 void run_on_context(void **state) {
     Ledger ledger = {0};
     Context *ctx = context_open(ledger_allocate, &ledger);
-    assert_int_equal(lg_configure(ctx, &(lg_settings){.eager_compile = true, .cc = getenv("LUAGRAD_CC")}), LG_OK);
+    assert_int_equal(lg_configure(ctx, &(lg_settings){.eager_compile = true, .cc = getenv("LUAGRAD_CC")}),
+                     LG_OK);
     random_seed(1);
     if (call(ctx, ((GraphTest *)*state)->body) != LG_OK) assert_string_equal(ctx->message, "no error");
     lg_close(ctx);
@@ -48,7 +49,9 @@ static uint64_t random_state;
 
 void random_seed(uint64_t seed) { random_state = seed; }
 uint64_t random_bits(void) { return hash_mix(hash_mix(hash_mix(0, ++random_state), 1), 2); }
-int64_t random_between(int64_t low, int64_t high) { return low + (int64_t)(random_bits() % (high - low + 1)); }
+int64_t random_between(int64_t low, int64_t high) {
+    return low + (int64_t)(random_bits() % (high - low + 1));
+}
 
 /* Dense tensors */
 
@@ -95,20 +98,30 @@ Dense *dense_of_buffer(Context *ctx, const Node *buffer) {
     return d;
 }
 
-/* For a movement, which element of `from` is element `flat` of `to`. A reduction or fold moves the other way. */
-static int64_t moved(const Node *n, const Dense *to, const Dense *from, int64_t flat, const Dense *positions) {
+/* For a movement, which element of `from` is element `flat` of `to`. A reduction or fold moves the other way.
+ */
+static int64_t moved(const Node *n, const Dense *to, const Dense *from, int64_t flat,
+                     const Dense *positions) {
     int64_t at[MAX_DIMS] = {0}, source[MAX_DIMS] = {0};
     if (n->op == OP_RESHAPE || n->op == OP_STORED) return flat;
     coordinates(to, flat, at);
     FOR(i, from->ndim) {
         int window = n->count == 3 ? i - (from->ndim - n->src[1]->count) : -1;
-        if (n->op == OP_PERMUTE) source[order_at(n->arg.order, i)] = at[i];
-        else if (n->op == OP_SHRINK) source[i] = at[i] + index_value(n->src[1]->src[i]);
-        else if (n->op == OP_PAD) source[i] = at[i] - index_value(n->src[1]->src[i]);
-        else if (n->op == OP_FLIP && n->arg.id >> i & 1) source[i] = from->sizes[i] - 1 - at[i];
-        else if (n->op == OP_GATHER && n->arg.id == i) source[i] = min64(max64(positions->at[flat].i, 0), from->sizes[i] - 1);
-        else if (window >= 0) source[i] = at[i] * n->src[1]->src[window]->max + at[from->ndim + window] * n->src[2]->src[window]->max;
-        else source[i] = from->sizes[i] == 1 ? 0 : at[i];
+        if (n->op == OP_PERMUTE)
+            source[order_at(n->arg.order, i)] = at[i];
+        else if (n->op == OP_SHRINK)
+            source[i] = at[i] + index_value(n->src[1]->src[i]);
+        else if (n->op == OP_PAD)
+            source[i] = at[i] - index_value(n->src[1]->src[i]);
+        else if (n->op == OP_FLIP && n->arg.id >> i & 1)
+            source[i] = from->sizes[i] - 1 - at[i];
+        else if (n->op == OP_GATHER && n->arg.id == i)
+            source[i] = min64(max64(positions->at[flat].i, 0), from->sizes[i] - 1);
+        else if (window >= 0)
+            source[i] =
+                at[i] * n->src[1]->src[window]->max + at[from->ndim + window] * n->src[2]->src[window]->max;
+        else
+            source[i] = from->sizes[i] == 1 ? 0 : at[i];
     }
     return flattened(from, source);
 }
@@ -142,7 +155,9 @@ static void fill(Context *ctx, Map *known, Node *n, Dense *out) {
     if (!x[0]) {
         /* A hole holds its own positions, so a view of it says where a write goes. */
         FOR(flat, out->count)
-            out->at[flat] = n->op == OP_HOLE ? (Number){flat} : n->op == OP_IOTA ? number_cast(n->dtype, INT64, (Number){flat}) : n->arg.value;
+            out->at[flat] = n->op == OP_HOLE   ? (Number){flat}
+                            : n->op == OP_IOTA ? number_cast(n->dtype, INT64, (Number){flat})
+                                               : n->arg.value;
     } else if (op_is(n->op, ELEMENTWISE)) {
         const Number *operands[3] = {0};
         FOR(i, n->count) operands[i] = x[i]->at;
@@ -150,10 +165,12 @@ static void fill(Context *ctx, Map *known, Node *n, Dense *out) {
     } else if (n->op == OP_REDUCE || n->op == OP_FOLD) {
         Op op = n->op == OP_FOLD ? OP_ADD : n->arg.combine;
         FOR(flat, out->count) out->at[flat] = op_identity(op, n->dtype);
-        FOR(flat, x[0]->count) combine_into(op, n->dtype, &out->at[moved(n, x[0], out, flat, NULL)], x[0]->at[flat]);
+        FOR(flat, x[0]->count)
+            combine_into(op, n->dtype, &out->at[moved(n, x[0], out, flat, NULL)], x[0]->at[flat]);
     } else if (n->op == OP_WRITE) {
         FOR(flat, out->count) out->at[flat] = x[0]->at[flat];
-        FOR(flat, x[1]->count) combine_into(n->arg.combine, n->dtype, &out->at[x[2]->at[flat].i], x[1]->at[flat]);
+        FOR(flat, x[1]->count)
+            combine_into(n->arg.combine, n->dtype, &out->at[x[2]->at[flat].i], x[1]->at[flat]);
     } else if (n->op == OP_SCAN || n->op == OP_ARGSORT) {
         along_dim(n, x[0], out);
     } else {

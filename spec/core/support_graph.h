@@ -1,11 +1,15 @@
-/* For tests of graphs: a context, seeded random numbers, and an evaluator that shares no code with the scheduler. */
+/* For tests of graphs: a context, seeded random numbers, and an evaluator that shares no code with the
+ * scheduler. */
 #pragma once
 
 #include "graph/shape.h"
 #include "support_sandbox.h"
 
 /* A cmocka test whose `body` runs as one call on a new context. It fails if the call does, or if it leaks. */
-#define GRAPH_TEST(body) {.name = #body, .test_func = run_on_context, .initial_state = &(GraphTest){body}}
+#define GRAPH_TEST(body)                                                                                     \
+    {                                                                                                        \
+        .name = #body, .test_func = run_on_context, .initial_state = &(GraphTest) { body }                   \
+    }
 typedef struct {
     void (*body)(Context *ctx);
 } GraphTest;
