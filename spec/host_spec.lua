@@ -2,7 +2,7 @@
 
 local system = require("spec.support.system")
 
-local STOCK = "LUA_PATH='build/lua/?.lua;build/lua/?/init.lua' luajit -e "
+local STOCK = ("LUA_PATH='%s/lua/?.lua;%s/lua/?/init.lua' luajit -e "):format(system.BUILD, system.BUILD)
 
 describe("the luagrad executable", function()
   it("prints a small sum without compiling, or loading what it does not need", function()

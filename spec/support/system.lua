@@ -2,7 +2,8 @@
 
 local system = {}
 
-system.LUAGRAD = "build/bin/luagrad"
+system.BUILD = os.getenv("LUAGRAD_BUILD") or "build"
+system.LUAGRAD = system.BUILD .. "/bin/luagrad"
 
 function system.quote(text)
   return "'" .. text:gsub("'", [['\'']]) .. "'"
