@@ -124,7 +124,10 @@ static void run_blocks(Machine *m, const Nest *nest, Totals *totals) {
     for (int count; (count = (int)min64(left, m->t->width)); left -= count) {
         FOR(k, count) {
             FOR(i, depth) m->memory[loops[i].counter + k].i = trip[i];
-            for (int i = depth; i-- && ++trip[i] == m->memory[loops[i].size].i;) trip[i] = 0;
+            for (int i = depth - 1; i >= 0; i--) {
+                if (++trip[i] < m->memory[loops[i].size].i) break;
+                trip[i] = 0;
+            }
         }
         run_body(m, last, count);
         run_stores(m, last, count);

@@ -1,7 +1,6 @@
 #include "graph/node.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum { FIRST_BUCKETS = 256 };
 
@@ -64,12 +63,17 @@ static uint64_t hash_of(const Node *recipe) {
                                                                               << 63; /* a recipe has 0 */
 }
 
+static bool same_arg(const Arg *a, const Arg *b) {
+    return a->value.u == b->value.u && a->min == b->min && a->max == b->max && a->order == b->order &&
+           a->id == b->id && a->combine == b->combine && a->ordered == b->ordered;
+}
+
 static bool same_identity(const Node *a, const Node *b) {
     if (a->op != b->op || a->dtype != b->dtype || a->device != b->device || a->count != b->count)
         return false;
     FOR(i, a->count)
         if (a->src[i] != b->src[i]) return false;
-    return a->shape == b->shape && !memcmp(&a->arg, &b->arg, sizeof a->arg);
+    return a->shape == b->shape && same_arg(&a->arg, &b->arg);
 }
 
 static void drop_sources(Graph *g, Node *node) {

@@ -28,6 +28,12 @@ Node *recipe_reduce(Graph *g, Op combine, Node *x, Node *shape) {
     return recipe;
 }
 
+Node *recipe_gather(Graph *g, Node *x, int dim, Node *index) {
+    Node *recipe = recipe_on(g, OP_GATHER, index->shape, x, index, NULL);
+    recipe->arg.id = dim;
+    return recipe;
+}
+
 Node *recipe_window(Graph *g, Node *x, Node *taps, Node *strides, Node *dilations) {
     Node *sizes[2 * MAX_DIMS];
     int first = ndim(x) - taps->count;

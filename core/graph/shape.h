@@ -9,6 +9,7 @@ Node *recipe_on(Graph *g, Op op, Node *shape, Node *x, Node *second, Node *third
 Node *recipe_permute(Graph *g, Node *x, uint64_t order);
 Node *recipe_flip(Graph *g, Node *x, uint32_t dims);
 Node *recipe_reduce(Graph *g, Op combine, Node *x, Node *shape);
+Node *recipe_gather(Graph *g, Node *x, int dim, Node *index);
 Node *recipe_window(Graph *g, Node *x, Node *taps, Node *strides, Node *dilations);
 
 /* Shorthand for the ops that need only a source and a shape. */

@@ -69,6 +69,7 @@ static const char *check_windows(const Node *windows, const Node *whole, const N
 
 static const char *check_gather(const Node *n, const Node *x, const Node *index) {
     NEED(is_kind(index->dtype, INTEGERS) && index->shape == n->shape, "the index must hold integers");
+    NEED(numel(x) || !numel(n), "an empty dim has no positions");
     FOR(i, ndim(n)) NEED(i == n->arg.id || size_of(n, i) == size_of(x, i), "the index has other sizes");
     return NULL;
 }

@@ -44,8 +44,9 @@ typedef struct Use {
 
 typedef struct Info {
     int readers, movements;
-    double work;  /* to compute one element from what is likely to be stored; infinite for a reduction */
-    bool inexact; /* its last bits depend on how it is computed */
+    double work;   /* to compute one element from what is likely to be stored; infinite for a reduction */
+    bool inexact;  /* its last bits depend on how it is computed */
+    bool is_place; /* a view of a hole, which says where a write goes and has no value */
     bool must_store;
     bool unlisted; /* it has uses besides those in the list */
     LIST(Use) uses;
@@ -127,6 +128,12 @@ static void store_for_lookup(Fusion *f, Node *tensor) {
     if (tensor->count) store_whole(f, tensor);
 }
 
+/* Only the last step of a write's view has the write's own loops. */
+static void store_inner_positions(Fusion *f, const Node *view) {
+    for (; view->count; view = view->src[0])
+        if (view->src[0]->op == OP_GATHER) store_for_lookup(f, view->src[0]->src[1]);
+}
+
 /* A later plan may look for a maximum among the values that it was taken from, as its gradient does. Computed
  * again, by another tier or in another order, a function or a sum could differ in its last bit and never
  * match. */
@@ -149,7 +156,9 @@ static void survey(Fusion *f) {
     EACH(node, f->walk->nodes) {
         Node *n = *node;
         FOR(i, n->count) info_of(f, n->src[i])->readers += !i || n->src[i] != n->src[0];
-        if (n->op == OP_GATHER) store_for_lookup(f, n->src[0]);
+        info_of(f, n)->is_place = n->op == OP_HOLE || (n->count && info_of(f, n->src[0])->is_place);
+        if (n->op == OP_GATHER && !info_of(f, n)->is_place) store_for_lookup(f, n->src[0]);
+        if (n->op == OP_WRITE) store_inner_positions(f, n->src[2]);
         if (n->op == OP_WRITE && n->src[0]->op != OP_EMPTY) store_whole(f, n->src[0]);
         if (needs_own_kernel(n)) info_of(f, n)->must_store = true;
     }
@@ -158,10 +167,9 @@ static void survey(Fusion *f) {
         Info *info = info_of(f, n);
         if (!n->shape) continue;
         info->work = work_of(f, n);
-        if (!op_is(n->op, MOVEMENT)) continue;
+        if (!op_is(n->op, MOVEMENT) || info->is_place) continue;
         info->movements = info_of(f, n->src[0])->movements + 1;
         if (info->movements < MOST_MOVEMENTS || numel(n) > numel(n->src[0])) continue;
-        if (under_movements(n)->op == OP_HOLE) continue;
         info->must_store = true;
         info->movements = 0;
     }

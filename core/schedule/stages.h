@@ -5,8 +5,8 @@
 #include "rewrite/rewrite.h"
 #include "schedule/plan.h"
 
-/* Fills in a plan for a request whose graph `walk` has visited. */
-void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *walk);
+/* Fills in a plan for a request whose graph `original` has visited. */
+void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original);
 
 extern const Pass prepare_pass;
 

@@ -41,7 +41,7 @@ LG_API lg_state *lg_state_of(lg_context *ctx);
 LG_API const char *lg_message(lg_context *ctx);
 LG_API int lg_configure(lg_context *ctx, const lg_settings *settings);
 LG_API int lg_default_threads(void);
-/* Frees what dropped handles held. Every call that returns a status does so too. */
+/* Frees what dropped handles held. A call that returns a status does so too, as it ends. */
 LG_API void lg_sweep(lg_context *ctx);
 LG_API int lg_synchronize(lg_context *ctx);
 
@@ -126,6 +126,9 @@ LG_API int lg_flip(lg_context *ctx, lg_handle *out, const lg_handle *a, uint32_t
  * One tap makes it a strided slice. It can be written to only where windows do not overlap. */
 LG_API int lg_window(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, const int64_t *taps,
                      const int64_t *strides, const int64_t *dilations);
+/* lg_gather as a view. The positions along `dim` have to be distinct. */
+LG_API int lg_gather_view(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim,
+                          const lg_handle *index);
 LG_API int lg_detach(lg_context *ctx, lg_handle *out, const lg_handle *a);
 /* Writes `value`, which has the target's dtype and broadcasts to its shape. */
 LG_API int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *value);

@@ -144,20 +144,12 @@ int lg_concatenate(lg_context *ctx, lg_handle *out, int count, const lg_handle *
     return result(&call, out, value_concatenate(ctx, values, checked_dim(ctx, values.at[0].node, dim)));
 }
 
-static Node *recipe_gather(Context *ctx, Node *x, int dim, Node *index) {
-    if (!size_of(x, checked_dim(ctx, x, dim))->max && numel(index))
-        fail(ctx, "an empty dim has no positions");
-    Node *recipe = recipe_on(ctx->graph, OP_GATHER, index->shape, x, index, NULL);
-    recipe->arg.id = dim;
-    return recipe;
-}
-
 int lg_gather(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index) {
     ENTER(ctx);
     Call call = call_on(ctx);
     Value x = operand(&call, a);
     return result(&call, out,
-                  value_make(ctx, recipe_gather(ctx, x.node, dim, operand(&call, index).node), x));
+                  value_make(ctx, recipe_gather(ctx->graph, x.node, dim, operand(&call, index).node), x));
 }
 
 int lg_scatter(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index,
@@ -166,7 +158,7 @@ int lg_scatter(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, con
     Call call = call_on(ctx);
     Value base = operand(&call, a);
     Node *hole = leaf_like(ctx->graph, OP_HOLE, base.node, (Arg){0});
-    Node *view = node_make(ctx->graph, recipe_gather(ctx, hole, dim, operand(&call, index).node));
+    Node *view = node_make(ctx->graph, recipe_gather(ctx->graph, hole, dim, operand(&call, index).node));
     Op combine = add ? checked_combine(ctx, OP_ADD, hole) : OP_NONE;
     return result(&call, out, value_write(ctx, base, operand(&call, values), view, combine));
 }

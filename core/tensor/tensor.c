@@ -86,27 +86,32 @@ static Tensors lineage(Context *ctx, Tensor *tensor, bool needs_value) {
     return line;
 }
 
-static Node *seen_through(Graph *g, Tensors line, Node *node) {
+static _Noreturn void fail_escaped(Context *ctx) {
+    fail(ctx, "the tensor was made inside lg.jit and has no value outside: return it, or assign it to a "
+              "tensor that was made beforehand");
+}
+
+static Node *seen_through(Context *ctx, Tensors line, Node *node) {
     for (int i = line.count; i--;) {
         Node *movement = line.at[i]->movement, *src[3] = {node};
         if (!movement) continue;
         for (int j = 1; j < movement->count; j++) src[j] = movement->src[j];
-        node = node_with_sources(g, movement, src);
+        if (movement->op == OP_GATHER && src[1]->traced && !recording_owns(ctx, line.at[i]))
+            fail_escaped(ctx);
+        node = node_with_sources(ctx->graph, movement, src);
     }
     return node;
 }
 
 static Node *owners_value(Context *ctx, const Tensor *owner) {
     if (owner->freed) fail(ctx, "the tensor has been freed");
-    if (owner->value->traced && !recording_owns(ctx, owner))
-        fail(ctx, "the tensor was made inside lg.jit and has no value outside: return it, or assign it to a "
-                  "tensor that was made beforehand");
+    if (owner->value->traced && !recording_owns(ctx, owner)) fail_escaped(ctx);
     return owner->value;
 }
 
 Node *tensor_node(Context *ctx, Tensor *tensor) {
     Tensors line = lineage(ctx, tensor, true);
-    return seen_through(ctx->graph, line, owners_value(ctx, LAST(line)));
+    return seen_through(ctx, line, owners_value(ctx, LAST(line)));
 }
 
 Tape *tensor_history(Context *ctx, Tensor *tensor) {
@@ -170,7 +175,7 @@ Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_s
     Value old = {owners_value(ctx, owner), recorded ? tensor_history(ctx, owner) : NULL};
     if (!recorded) value.tape = NULL;
 
-    Node *view = seen_through(ctx->graph, line, owner->hole);
+    Node *view = seen_through(ctx, line, owner->hole);
     if (view == owner->hole) {
         /* The cast gives the owner an entry of its own. */
         value = value_broadcast(ctx, value, view->shape);

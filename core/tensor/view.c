@@ -70,6 +70,13 @@ int lg_window(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, co
                                 tuple_of(g, count, dilations)));
 }
 
+int lg_gather_view(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index) {
+    ENTER(ctx);
+    Call call = call_on(ctx);
+    Tensor *x = tensor_of(ctx, a);
+    return viewed(ctx, out, x, recipe_gather(ctx->graph, x->hole, dim, operand(&call, index).node));
+}
+
 int lg_detach(lg_context *ctx, lg_handle *out, const lg_handle *a) {
     ENTER(ctx);
     return viewed(ctx, out, tensor_of(ctx, a), NULL);

@@ -94,6 +94,7 @@ int lg_shrink(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t
 int lg_flip(lg_context *ctx, lg_handle *out, const lg_handle *a, uint32_t dims);
 int lg_window(lg_context *ctx, lg_handle *out, const lg_handle *a, int count, const int64_t *taps,
   const int64_t *strides, const int64_t *dilations);
+int lg_gather_view(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index);
 int lg_detach(lg_context *ctx, lg_handle *out, const lg_handle *a);
 int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *value);
 int lg_realize(lg_context *ctx, int count, const lg_handle *const *tensors);

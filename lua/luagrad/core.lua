@@ -195,6 +195,10 @@ function core.gather(t, dim, offsets)
   return make(C.lg_gather, t, dim - 1, offsets)
 end
 
+function core.gather_view(t, dim, offsets)
+  return make(C.lg_gather_view, t, dim - 1, offsets)
+end
+
 function core.scatter(t, dim, offsets, values, add)
   return make(C.lg_scatter, t, dim - 1, offsets, values, add)
 end

@@ -164,13 +164,24 @@ static Node *random_gather(Maker *m, Node *x) {
     Node *index =
         random_input(m, INT32, random_between(0, 1) ? shape : shape_reduced(m->g, shape, ~(1U << dim)), -1,
                      size_of(x, dim)->max);
-    Node *recipe = recipe_on(m->g, OP_GATHER, shape, x, reshaped(m->g, OP_EXPAND, index, shape), NULL);
-    recipe->arg.id = dim;
-    return node_make(m->g, recipe);
+    return node_make(m->g, recipe_gather(m->g, x, dim, reshaped(m->g, OP_EXPAND, index, shape)));
+}
+
+/* A gather of distinct positions, as a view may have anywhere among its steps. */
+static Node *rolled(Maker *m, Node *x) {
+    int dim = random_dim(x);
+    Node *size = size_of(x, dim), *along = shape_reduced(m->g, x->shape, ~(1U << dim));
+    Node *iota = MAKE(m->g, .op = OP_IOTA, .dtype = INT32, .device = m->device, .shape = SHAPE(size));
+    Node *shift = reshaped(m->g, OP_EXPAND, random_input(m, INT32, SHAPE(one(m)), 0, 9), iota->shape);
+    Node *index =
+        reshaped(m->g, OP_RESHAPE,
+                 mod(m->g, add(m->g, iota, shift), const_like(m->g, iota, (double)size->max)), along);
+    return node_make(m->g, recipe_gather(m->g, x, dim, reshaped(m->g, OP_EXPAND, index, x->shape)));
 }
 
 static Node *random_write(Maker *m, Node *x) {
     Node *view = leaf_like(m->g, OP_HOLE, x, (Arg){0});
+    while (!random_between(0, 2)) view = rolled(m, view);
     bool scatters = random_between(0, 1);
     view = scatters ? random_gather(m, view) : random_slice(m, random_view(m, view));
     Op combine = scatters && random_between(0, 1) ? OP_ADD : OP_NONE;

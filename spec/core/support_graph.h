@@ -22,7 +22,7 @@ bool fails(Context *ctx, void (*body)(Context *, void *), void *user);
 typedef struct {
     int64_t live, requests, fail_at;
 } Ledger;
-void *ledger_allocate(void *ledger, void *memory, size_t size);
+void *ledger_allocate(void *user, void *memory, size_t size);
 
 void random_seed(uint64_t seed);
 uint64_t random_bits(void);
