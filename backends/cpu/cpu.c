@@ -2,6 +2,7 @@
  * compiling it. That depends on sizes and counts of calls alone, never on timing or on what is cached, so a
  * seeded run repeats bit for bit. */
 #include "codegen/program.h"
+#include "cpu/batch.h"
 #include "cpu/toolchain.h"
 #include "interp/interpreter.h"
 #include "runtime/device.h"
@@ -123,13 +124,13 @@ static void prepare(Device *device, Nodes kernels, bool replayed) {
     }
 }
 
-static void launch(Device *device, const Node *kernel, void *const *buffers, const Number *params) {
+static void launch(Device *device, const Node *kernel, int count, const Arguments *sets) {
     Cpu *cpu = (Cpu *)device;
     const CpuKernel *state = (const CpuKernel *)kernel->payload;
     if (state->function)
-        pool_run(cpu->pool, state->function, buffers, params, state->tasks);
+        run_batch(cpu->pool, state->function, state->tasks, count, sets);
     else
-        interpreter_run(&cpu->interpreter, state->translation, buffers, params);
+        FOR(i, count) interpreter_run(&cpu->interpreter, state->translation, sets[i].buffers, sets[i].params);
 }
 
 const Backend cpu_backend = {

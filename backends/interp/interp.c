@@ -21,8 +21,10 @@ static void prepare(Device *device, Nodes kernels, bool replayed) {
                 retain(interpreter_translate(device->ctx, &((Interp *)device)->interpreter, *kernel));
 }
 
-static void launch(Device *device, const Node *kernel, void *const *buffers, const Number *params) {
-    interpreter_run(&((Interp *)device)->interpreter, (const Translation *)kernel->payload, buffers, params);
+static void launch(Device *device, const Node *kernel, int count, const Arguments *sets) {
+    const Translation *translation = (const Translation *)kernel->payload;
+    FOR(i, count)
+        interpreter_run(&((Interp *)device)->interpreter, translation, sets[i].buffers, sets[i].params);
 }
 
 const Backend interp_backend = {

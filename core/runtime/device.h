@@ -7,6 +7,11 @@ typedef struct Device Device;
 
 typedef enum { TO_DEVICE, TO_HOST, ON_DEVICE } Direction;
 
+typedef struct Arguments {
+    void *const *buffers;
+    const Number *params;
+} Arguments;
+
 typedef struct Backend {
     const char *name;
     size_t size; /* of the back end's own struct, which starts with a Device and starts out zeroed */
@@ -19,7 +24,8 @@ typedef struct Backend {
     /* Readies kernels that are about to run once, or be replayed, keeping what it makes as each one's
      * payload. This is the last point at which running them can fail. */
     void (*prepare)(Device *, Nodes kernels, bool replayed);
-    void (*launch)(Device *, const Node *kernel, void *const *buffers, const Number *params);
+    /* Runs a kernel on each set of arguments, in any order or all at once. */
+    void (*launch)(Device *, const Node *kernel, int count, const Arguments *sets);
     void (*synchronize)(Device *); /* NULL where a launch returns only when it is done */
 } Backend;
 

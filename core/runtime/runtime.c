@@ -52,30 +52,45 @@ Schedule schedule_and_prepare(Context *ctx, const Request *request) {
     Schedule scheduled = schedule(ctx, ctx->runtime->plans, request);
     Device *device = device_of(ctx, request->roots.at[0]->device);
     Nodes kernels = {0};
-    EACH(step, scheduled.plan->steps) PUSH(&ctx->scratch, kernels, step->kernel);
+    EACH(step, scheduled.plan->steps)
+        FOR(set, step_sets(step)) PUSH(&ctx->scratch, kernels, step->kernel);
     device->backend->prepare(device, kernels, request->replayed);
     return scheduled;
 }
 
 static void report_step(Device *device, const Plan *plan, const Step *step, double seconds) {
     Context *ctx = device->ctx;
-    double bytes = 0, flops = kernel_cost(ctx->graph, step->kernel).flops;
+    double bytes = 0, flops = kernel_cost(ctx->graph, step->kernel).flops, elements = 0;
+    EACH(length, step->lengths) elements += (double)*length;
+    if (step->lengths.count) flops *= elements / nest_volume(kernel_loops(step->kernel));
     EACH(slot, step->slots) bytes += (double)plan->slots.at[*slot].bytes;
     report(ctx, "%-6s %-44s %10.1f us %8.1f GFLOPS %7.1f GB/s", device->backend->name,
            kernel_name(ctx->graph, step->kernel), seconds * 1e6, flops / seconds * 1e-9,
            bytes / seconds * 1e-9);
 }
 
+static void launch(Device *device, const Step *step, void *const *memory, const Number *params) {
+    int count = step_sets(step), given = step->params.count / count;
+    void *buffers[count][step_buffers(step)];
+    Number numbers[count][given + 1];
+    Arguments sets[count];
+    FOR(set, count) {
+        FOR(id, step_buffers(step)) buffers[set][id] = memory[step_slot(step, set, id)];
+        FOR(id, given) numbers[set][id] = params[set * given + id];
+        if (step->lengths.count) numbers[set][given].i = step->lengths.at[set];
+        sets[set] = (Arguments){buffers[set], numbers[set]};
+    }
+    device->backend->launch(device, step->kernel, count, sets);
+}
+
 void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory,
                  const Number *params) {
     Context *ctx = device->ctx;
     double start = ctx->settings.debug >= 2 ? seconds_now() : 0;
-    void *buffers[step->slots.count];
-    FOR(i, step->slots.count) buffers[i] = memory[step->slots.at[i]];
-    const Slot *output = &plan->slots.at[step->slots.at[0]];
-    if (output->base != NONE && memory[output->base] != buffers[0])
-        device->backend->copy(device, buffers[0], memory[output->base], output->bytes, ON_DEVICE);
-    device->backend->launch(device, step->kernel, buffers, params);
+    int output = step->slots.at[0], base = plan->slots.at[output].base;
+    if (base != NONE && memory[base] != memory[output])
+        device->backend->copy(device, memory[output], memory[base], plan->slots.at[output].bytes, ON_DEVICE);
+    launch(device, step, memory, params);
     ctx->state.kernels++;
     if (ctx->settings.debug < 2) return;
     runtime_synchronize(ctx);

@@ -31,6 +31,12 @@ static bool reads_in_step(Nodes loads, const Node *kernel, const Node *store, in
     return true;
 }
 
+static int times_listed(const Step *step, int slot) {
+    int times = 0;
+    EACH(listed, step->slots) times += *listed == slot;
+    return times;
+}
+
 static bool is_free_at(const Plan *plan, int t, int candidate) {
     const Step *step = &plan->steps.at[t];
     const Slot *slot = &plan->slots.at[candidate];
@@ -42,19 +48,18 @@ static bool is_free_at(const Plan *plan, int t, int candidate) {
 static int slot_to_reuse(const Plan *plan, int t, int output, Nodes loads) {
     const Step *step = &plan->steps.at[t];
     const Slot *slot = &plan->slots.at[step->slots.at[output]];
-    const Node *store = step->kernel->src[output];
-    if (slot->base != NONE) {
-        EACH(read, step->slots)
-            if (*read == slot->base) return NONE;
-        return is_free_at(plan, t, slot->base) ? slot->base : NONE;
-    }
-    int best = NONE;
-    for (int i = step->outputs; i < step->slots.count; i++) {
-        const Slot *other = &plan->slots.at[step->slots.at[i]];
-        if (other->bytes != slot->bytes || !is_free_at(plan, t, step->slots.at[i])) continue;
-        if (!reads_in_step(loads, step->kernel, store, i)) continue;
+    if (slot->base != NONE)
+        return !times_listed(step, slot->base) && is_free_at(plan, t, slot->base) ? slot->base : NONE;
+    int best = NONE, stores = step->kernel->count;
+    for (int id = stores; id < step_buffers(step); id++) {
+        int candidate = step_slot(step, output / stores, id);
+        const Slot *other = &plan->slots.at[candidate];
+        if (other->bytes != slot->bytes || times_listed(step, candidate) > 1 ||
+            !is_free_at(plan, t, candidate))
+            continue;
+        if (!reads_in_step(loads, step->kernel, step->kernel->src[output % stores], id)) continue;
         /* A root needs a buffer of its own, and so does an input. */
-        if (best == NONE || other->is_input == slot->is_root) best = step->slots.at[i];
+        if (best == NONE || other->is_input == slot->is_root) best = candidate;
     }
     return best;
 }

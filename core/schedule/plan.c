@@ -102,5 +102,6 @@ void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *ori
     EACH(group, groups) kernel_add(&p, *group);
     add_roots(&p, roots);
     note_positions(&p, original, &copies, &prepared);
+    batch_steps(g, plan);
     memory_plan(g->arena, plan, request);
 }

@@ -4,6 +4,7 @@
  *   fusion.c    which values are stored, and by which kernel
  *   kernels.c   each kernel's expression, with indexing.c for movements and layout.c for its outputs
  *   loops.c     each kernel's loops, split, ordered and merged
+ *   batch.c     like element-wise kernels, joined into one launch
  *   memory.c    which buffers share memory
  *
  * A plan depends on the graph's structure alone, so cache.c keeps it for the next graph like it. */
@@ -41,12 +42,26 @@ typedef struct Slot {
 
 typedef LIST(int) Ints;
 
+/* One launch. A batch runs its kernel on several sets of arguments, each with its length as a last parameter.
+ */
 typedef struct Step {
     Node *kernel; /* in the context's graph, so equal kernels are one node with one program */
-    Ints slots;   /* the kernel's buffers, its outputs first */
+    Ints slots;   /* the outputs of every set, then their inputs */
     int outputs;
-    Ints params; /* positions in the walk */
+    Ints params;           /* positions in the walk */
+    LIST(int64_t) lengths; /* of a batch */
 } Step;
+
+static inline int step_sets(const Step *step) { return step->lengths.count ? step->lengths.count : 1; }
+static inline int step_buffers(const Step *step) {
+    return step->slots.count / step_sets(step);
+} /* in a set */
+
+/* The slot that is the kernel's buffer `id` in one set. */
+static inline int step_slot(const Step *step, int set, int id) {
+    int outputs = step->kernel->count, inputs = step_buffers(step) - outputs;
+    return step->slots.at[id < outputs ? set * outputs + id : step->outputs + set * inputs + id - outputs];
+}
 
 typedef struct Plan {
     Object object;

@@ -67,4 +67,5 @@ void kernel_add(Planner *p, const Group *group);
 /* The order of dims that suits a tensor whose element at `place` is `value`. */
 uint64_t layout_choose(Graph *g, const Node *tensor, const Place *place, Node *value);
 Node *loops_normalize(Graph *g, Node *kernel);
+void batch_steps(Graph *g, Plan *plan);
 void memory_plan(Arena *arena, Plan *plan, const Request *request);

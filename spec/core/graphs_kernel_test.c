@@ -273,11 +273,23 @@ static void add_random_graph(Maker *m, Nodes *roots) {
     PUSH(m->g->arena, *roots, x);
 }
 
+/* One formula on tensors of several shapes, with an operand in common, as in an optimizer's step. */
+static void add_like_roots(Maker *m, Nodes *roots) {
+    Node *shared = random_input(m, m->dtype, SHAPE(one(m)), 2, 3);
+    for (int count = (int)random_between(2, 6); count--;) {
+        Node *shape = SHAPE(integer(m->g, random_between(1, 3) << random_between(0, 14)));
+        Node *x = mul(m->g, random_of_shape(m, shape), reshaped(m->g, OP_EXPAND, shared, shape));
+        PUSH(m->g->arena, *roots, x);
+        PUSH(m->g->arena, *roots, sub(m->g, x, random_of_shape(m, shape)));
+    }
+}
+
 static void check_round(Context *ctx, const char *device, int seed) {
     Maker m = {.ctx = ctx, .g = ctx->graph, .device = lg_device_code(device)};
     Nodes roots = {0};
     random_seed((uint64_t)seed << 32);
     FOR(i, GRAPHS_PER_ROUND) add_random_graph(&m, &roots);
+    add_like_roots(&m, &roots);
     EACH(root, roots) dense_evaluate(ctx, &m.known, *root);
     realize(ctx, roots);
     EACH(root, roots) {
