@@ -15,6 +15,13 @@ Node *fresh_range(Graph *g, Node *root, Node *size) {
     return range(g, id, size, false);
 }
 
+void load_ahead(Program *p, Node *root) {
+    Nodes loads = walk_find(p->g->arena, root, OP_LOAD);
+    EACH(load, loads)
+        if (!(*load)->loops && !(*load)->vector && !walk_find(p->g->arena, *load, OP_OVER).count)
+            program_compute(p, *load);
+}
+
 static int depth_of(const Node *store) { return store->src[2]->count; }
 
 Node *store_operands(Graph *g, const Node *kernel, int depth) {
@@ -199,8 +206,9 @@ Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
     int widest = 4;
     Nodes nodes = walk_all(g->arena, kernel);
     EACH(node, nodes)
-        if ((*node)->dtype == FLOAT64) widest = 8;
+        if ((*node)->dtype == FLOAT64 && ((*node)->loops || (*node)->op == OP_OVER)) widest = 8;
     Program *p = program_new(g, target, target->vector_bytes / widest);
+    load_ahead(p, kernel);
     Node *sum = find_contraction(g, kernel);
     if (sum && can_tile(kernel, sum))
         lower_contraction(p, kernel, sum);

@@ -14,6 +14,10 @@ void lower_contraction(Program *p, Node *kernel, Node *sum);
  */
 Node *lower_reductions(Program *p, Node *root);
 
+/* Does the loads under `root` that need no more loops opened. The builder would not hoist them out of a loop
+ * that may have no trips, since it cannot know that they are valid outside. */
+void load_ahead(Program *p, Node *root);
+
 /* How many tasks so much work is worth. It does not depend on the threads, so neither does any kernel. */
 int64_t tasks_for(double work);
 

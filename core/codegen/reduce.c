@@ -149,7 +149,9 @@ Node *lower_reductions(Program *p, Node *root) {
             bool alike = !ready.count || (*reduction)->src[1] == ready.at[0]->src[1];
             if (!(*reduction)->loops && alike) PUSH(p->g->arena, ready, *reduction);
         }
-        if (!ready.count) return root;
+        if (!ready.count) break;
         root = substitute(p->g, root, ready.count, ready.at, lower_together(p, ready));
     }
+    load_ahead(p, root);
+    return root;
 }
