@@ -22,28 +22,37 @@ local function time_workloads(best, words)
   end
 end
 
-local sections = { "workloads", "startup", "first_step", "demo" }
+local sections = { "workloads", "without_jit", "startup", "first_step", "demo", "steady_memory", "scheduling" }
 
 -- The two sides take turns, so that a noisy spell does not fall on one alone.
-function sections.workloads()
+local function compare(our_arguments, their_arguments, suffix)
   local has_peer, ours, theirs, log_sum = measure.run({ PYTHON, "-c", "import torch" }), {}, {}, 0
   for _ = 1, ROUNDS do
-    time_workloads(ours, { LUAGRAD, "bench/workloads.lua" })
+    time_workloads(ours, { LUAGRAD, "bench/workloads.lua", unpack(our_arguments) })
     if has_peer then
-      time_workloads(theirs, { PYTHON, "tools/peers/workloads.py", "torch" })
+      time_workloads(theirs, { PYTHON, "tools/peers/workloads.py", "torch", unpack(their_arguments) })
     end
   end
   for _, name in ipairs(ours) do
     local ratio = (theirs[name] or ours[name]) / ours[name]
     local beside = has_peer and ("   PyTorch %9.4f ms   %5.2f times its speed"):format(theirs[name] * 1e3, ratio) or ""
-    report(name, "%9.4f ms%s", ours[name] * 1e3, beside)
+    report(name .. suffix, "%9.4f ms%s", ours[name] * 1e3, beside)
     log_sum = log_sum + math.log(ratio)
   end
-  if has_peer then
-    report("geometric mean", "%9.2f times PyTorch's speed", math.exp(log_sum / #ours))
+  return has_peer and math.exp(log_sum / #ours)
+end
+
+function sections.workloads()
+  local mean = compare({}, {}, "")
+  if mean then
+    report("geometric mean", "%9.2f times PyTorch's speed", mean)
   else
     print(("%s has no PyTorch to compare with: set PYTHON to one that has"):format(PYTHON))
   end
+end
+
+function sections.without_jit()
+  compare({ "--no-jit", "mlp_step" }, { "mlp_step" }, " without lg.jit")
 end
 
 function sections.startup()
@@ -70,6 +79,26 @@ function sections.demo()
   local start, output = measure.now(), run({ LUAGRAD, "-e", code })
   local accuracy, megabytes = output:match("test accuracy: (%S+)\n(%S+)\n$")
   report("the demo", "%9.1f s, %.0f MB at its peak, %s right", measure.now() - start, megabytes, accuracy)
+end
+
+function sections.steady_memory()
+  for _, mode in ipairs({ "jit", "plain" }) do
+    local early, late = run({ LUAGRAD, "bench/training.lua", mode, "100000" }):match("(%S+)\n(%S+)\n$")
+    local what = ("100,000 training steps, %s"):format(mode)
+    report(what, "%9.1f MB at the end, %+.1f%% on step 1,000", late, 100 * (late / early - 1))
+  end
+end
+
+function sections.scheduling()
+  for _, shape in ipairs({ "deep", "wide" }) do
+    local best = { math.huge, math.huge }
+    for _ = 1, ROUNDS do
+      for i, layers in ipairs({ "500", "5000" }) do
+        best[i] = math.min(best[i], tonumber(run({ LUAGRAD, "bench/scheduling.lua", shape, layers })))
+      end
+    end
+    report(("scheduling 5,000 layers, %s"):format(shape), "%9.2f s, %.1f times 500", best[2], best[2] / best[1])
+  end
 end
 
 for _, name in ipairs(#arg > 0 and arg or sections) do

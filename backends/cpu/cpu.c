@@ -77,13 +77,14 @@ static CpuKernel *state_of(Context *ctx, Node *kernel) {
 static Build generate(Cpu *cpu, Node *kernel) {
     Context *ctx = cpu->device.ctx;
     Program *program = lower_kernel(ctx, &cpu->target, kernel);
-    const char *source = render_program(program);
+    const char *source = arena_format(&ctx->scratch, "%s", render_program(program));
     if (ctx->settings.debug >= 3)
         report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), program->notes.at,
                program->tasks);
     if (ctx->settings.debug >= 4) report(ctx, "%s", source);
     state_of(ctx, kernel)->tasks = program->tasks;
     cpu->scratch_bytes = max64((int64_t)cpu->scratch_bytes, program->scratch_bytes);
+    arena_clear(&ctx->workbench);
     return (Build){.source = source};
 }
 

@@ -26,7 +26,7 @@ Context *context_new(Allocator *allocator, void *user) {
     memset(ctx, 0, sizeof *ctx);
     ctx->allocator = allocator;
     ctx->allocator_user = user;
-    ctx->scratch.ctx = ctx;
+    ctx->scratch.ctx = ctx->workbench.ctx = ctx;
     ctx->users = 1;
     return ctx;
 }
@@ -34,6 +34,7 @@ Context *context_new(Allocator *allocator, void *user) {
 void context_free(Context *ctx) {
     sweep(ctx);
     arena_free(&ctx->scratch);
+    arena_free(&ctx->workbench);
     ctx->allocator(ctx->allocator_user, ctx, 0);
 }
 
@@ -41,6 +42,7 @@ int leave(Context *ctx) {
     unhold(ctx, 0);
     memset(&ctx->held, 0, sizeof ctx->held);
     arena_clear(&ctx->scratch);
+    arena_clear(&ctx->workbench);
     int status = ctx->status;
     ctx->status = LG_OK;
     return status;

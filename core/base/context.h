@@ -35,7 +35,8 @@ struct lg_context {
     int status;
     char message[4096];
 
-    Arena scratch; /* emptied when the call returns */
+    Arena scratch;   /* emptied when the call returns */
+    Arena workbench; /* likewise, and after each kernel that is built or optimized */
     LIST(Object *) held;
     Object *dead;
     int64_t users; /* the opener and every handle */

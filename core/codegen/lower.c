@@ -201,7 +201,7 @@ static bool can_tile(const Node *kernel, const Node *sum) {
 }
 
 Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->workbench);
     kernel = graph_import(g, kernel);
     int widest = 4;
     Nodes nodes = walk_all(g->arena, kernel);

@@ -48,7 +48,7 @@ typedef struct Program {
     int variables;
 } Program;
 
-/* Optimizes a kernel, which may be of any graph, for a CPU. */
+/* Optimizes a kernel, which may be of any graph, for a CPU. The program is on the workbench. */
 Program *lower_kernel(Context *ctx, const Target *target, Node *kernel);
 /* The definition of the function KERNEL, and what has to come before it in a file. */
 const char *render_program(Program *p);

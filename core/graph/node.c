@@ -19,8 +19,8 @@ void graph_free(Graph *g) {
     host_free(g->ctx, g);
 }
 
-Graph *graph_scratch(Context *ctx) {
-    return arena_copy(&ctx->scratch, &(Graph){.ctx = ctx, .arena = &ctx->scratch}, sizeof(Graph));
+Graph *graph_scratch(Arena *arena) {
+    return arena_copy(arena, &(Graph){.ctx = arena->ctx, .arena = arena}, sizeof(Graph));
 }
 
 static void link_node(Graph *g, Node *node) {

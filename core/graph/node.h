@@ -45,7 +45,7 @@ typedef LIST(Node *) Nodes;
 
 typedef struct Graph {
     Context *ctx;
-    Arena *arena; /* the call's scratch */
+    Arena *arena; /* for lists and maps, and for the nodes of a scratch graph */
     bool counted;
     Node **buckets;
     size_t count, capacity;
@@ -55,7 +55,7 @@ typedef struct Graph {
 
 Graph *graph_counted(Context *ctx);
 void graph_free(Graph *g); /* a counted one, when its nodes have gone */
-Graph *graph_scratch(Context *ctx);
+Graph *graph_scratch(Arena *arena);
 
 /* The node with the identity of `recipe`, or a simpler one with its value. Fails if the recipe is invalid. */
 Node *node_make(Graph *g, const Node *recipe);

@@ -147,6 +147,18 @@ static Node *number_params(Builder *b, Node *kernel) {
     return substitute(b->g, kernel, params.count, params.at, numbered.at);
 }
 
+/* The layers of a model repeat, and so do their kernels. */
+static Node *finished(Planner *p, Node *kernel) {
+    Context *ctx = p->g->ctx;
+    if (!map_get(&p->finished, kernel)) {
+        Graph *g = graph_scratch(&ctx->workbench);
+        Node *normal = graph_import(ctx->graph, loops_normalize(g, graph_import(g, kernel)));
+        arena_clear(&ctx->workbench);
+        map_put(p->g->arena, &p->finished, kernel, normal);
+    }
+    return map_get(&p->finished, kernel);
+}
+
 void kernel_add(Planner *p, const Group *group) {
     Graph *g = p->g;
     int count = group->outputs.count;
@@ -160,7 +172,7 @@ void kernel_add(Planner *p, const Group *group) {
     FOR(i, count) stores[i] = store(&b, group, i, stores[i]);
     Node *kernel = MAKE(g, .op = OP_KERNEL, .dtype = VOID, .device = group->outputs.at[0].tensor->device,
                         .src = stores, .count = count);
-    b.step.kernel = graph_import(g->ctx->graph, loops_normalize(g, number_params(&b, kernel)));
+    b.step.kernel = finished(p, number_params(&b, kernel));
     PUSH(&p->plan->arena, p->plan->steps, b.step);
     retain(b.step.kernel);
 }

@@ -74,40 +74,65 @@ static void choose_reuse(Arena *arena, Plan *plan) {
 
 typedef struct {
     int64_t start, end;
-    int last_step;
-} Block;
+} Span;
 
-typedef LIST(Block) Blocks;
+typedef LIST(Span) Spans;
 
-/* Takes the lowest gap that fits among `live`, which is kept in order. */
-static int64_t place_block(Arena *arena, Blocks *live, int step, int64_t bytes, int last_step) {
-    int kept = 0, at = 0;
-    EACH(block, *live)
-        if (block->last_step >= step) live->at[kept++] = *block;
-    live->count = kept;
-    int64_t start = 0;
-    for (; at < kept && live->at[at].start - start < bytes; at++) start = live->at[at].end;
-    PUSH(arena, *live, (Block){0});
-    memmove(&live->at[at + 1], &live->at[at], (kept - at) * sizeof(Block));
-    live->at[at] = (Block){start, start + bytes, last_step};
-    return start;
+/* `gaps` is the free memory in order, and its last entry has no end. Takes from the first that fits. */
+static Span take_span(Spans *gaps, int64_t bytes) {
+    Span *gap = gaps->at;
+    while (gap->end - gap->start < bytes) gap++;
+    Span taken = {gap->start, gap->start + bytes};
+    gap->start = taken.end;
+    if (gap->start == gap->end) memmove(gap, gap + 1, (--gaps->count - (gap - gaps->at)) * sizeof *gap);
+    return taken;
 }
 
-/* Slots are numbered in the order that they are made, so a chain's home comes first. */
-static void lay_out_workspace(Arena *arena, Plan *plan) {
+static void return_span(Arena *arena, Spans *gaps, Span span) {
+    int at = 0;
+    while (gaps->at[at].end < span.start) at++;
+    if (gaps->at[at].end == span.start) {
+        span.start = gaps->at[at].start;
+        memmove(&gaps->at[at], &gaps->at[at + 1], (--gaps->count - at) * sizeof span);
+    }
+    if (gaps->at[at].start == span.end) {
+        gaps->at[at].start = span.start;
+        return;
+    }
+    PUSH(arena, *gaps, span);
+    memmove(&gaps->at[at + 1], &gaps->at[at], (gaps->count - 1 - at) * sizeof span);
+    gaps->at[at] = span;
+}
+
+/* Returns each chain's last step, by its home. Slots are numbered as they are made, so a home comes first. */
+static int *find_homes(Arena *arena, Plan *plan) {
     Slot *slots = plan->slots.at;
-    int *chain_end = NEW(arena, int, plan->slots.count);
+    int *chain_ends = NEW(arena, int, plan->slots.count);
     FOR(i, plan->slots.count) {
         slots[i].home = slots[i].reuses == NONE ? i : slots[slots[i].reuses].home;
-        chain_end[slots[i].home] = slots[i].last_step;
+        chain_ends[slots[i].home] = slots[i].last_step;
         if (slots[i].is_input || slots[i].is_root) slots[slots[i].home].offset = NONE;
     }
-    Blocks live = {0};
-    FOR(i, plan->slots.count) {
-        if (slots[i].home != i || slots[i].offset == NONE) continue;
-        int64_t bytes = round_up(slots[i].bytes, ALIGNMENT);
-        slots[i].offset = place_block(arena, &live, slots[i].first_step, bytes, chain_end[i]);
-        plan->workspace_bytes = max64(plan->workspace_bytes, slots[i].offset + bytes);
+    return chain_ends;
+}
+
+static void lay_out_workspace(Arena *arena, Plan *plan) {
+    int *chain_ends = find_homes(arena, plan);
+    Spans gaps = {0}, *dying = NEW(arena, Spans, plan->steps.count);
+    PUSH(arena, gaps, (Span){0, INT64_MAX});
+    FOR(t, plan->steps.count) {
+        FOR(output, plan->steps.at[t].outputs) {
+            int i = plan->steps.at[t].slots.at[output];
+            Slot *slot = &plan->slots.at[i];
+            if (slot->home != i || slot->offset == NONE) continue;
+            if (slot->bytes > MAX_ELEMENTS - plan->workspace_bytes)
+                fail_with(arena->ctx, LG_NO_MEMORY, "out of memory: the function needs more than 2^56 bytes");
+            Span span = take_span(&gaps, round_up(slot->bytes, ALIGNMENT));
+            slot->offset = span.start;
+            plan->workspace_bytes = max64(plan->workspace_bytes, span.end);
+            PUSH(arena, dying[chain_ends[i]], span);
+        }
+        EACH(span, dying[t]) return_span(arena, &gaps, *span);
     }
 }
 

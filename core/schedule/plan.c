@@ -87,7 +87,7 @@ static void note_positions(Planner *p, const Walk *original, const Map *copies, 
 }
 
 void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original) {
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     Planner p = {.g = g, .plan = plan};
     Map copies = copy_graph(g, original), prepared = {0};
     Nodes roots = {0};

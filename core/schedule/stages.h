@@ -54,6 +54,7 @@ typedef struct Planner {
     Graph *g;
     Plan *plan;
     Map slots;     /* from each stored tensor to its slot, plus one */
+    Map finished;  /* from each kernel as it was built to its normal form, in the context's graph */
     Map row_major; /* the tensors that have no choice of layout */
 } Planner;
 

@@ -1,6 +1,7 @@
-/* Seeded random graphs, compiled and interpreted, against the definitions of their ops. Values are small
- * whole numbers, so every order of summing gives the same bits. LUAGRAD_TEST_ROUNDS runs more of them. */
-#include "runtime/runtime.h"
+/* Seeded random graphs, compiled and interpreted, run once and replayed, against the definitions of their
+ * ops. Values are small whole numbers, so every order of summing gives the same bits. LUAGRAD_TEST_ROUNDS
+ * runs more of them. */
+#include "runtime/replay.h"
 #include "support_graph.h"
 #include "tensor/tensor.h"
 
@@ -284,6 +285,14 @@ static void add_like_roots(Maker *m, Nodes *roots) {
     }
 }
 
+/* Twice, so that the second run finds the first one's values in the workspace. */
+static Node **replayed(Context *ctx, Nodes roots) {
+    Replay *replay = replay_new(ctx, &(Request){.roots = roots, .replayed = true});
+    Playing playing = replay_start(ctx, replay, NULL, NULL);
+    FOR(run, 2) replay_rest(&playing);
+    return playing.roots;
+}
+
 static void check_round(Context *ctx, const char *device, int seed) {
     Maker m = {.ctx = ctx, .g = ctx->graph, .device = lg_device_code(device)};
     Nodes roots = {0};
@@ -291,9 +300,9 @@ static void check_round(Context *ctx, const char *device, int seed) {
     FOR(i, GRAPHS_PER_ROUND) add_random_graph(&m, &roots);
     add_like_roots(&m, &roots);
     EACH(root, roots) dense_evaluate(ctx, &m.known, *root);
-    realize(ctx, roots);
+    Node **results = seed % 2 ? replayed(ctx, roots) : (realize(ctx, roots), roots.at);
     EACH(root, roots) {
-        const Dense *wanted = map_get(&m.known, *root), *got = dense_of_buffer(ctx, *root);
+        const Dense *wanted = map_get(&m.known, *root), *got = dense_of_buffer(ctx, results[root - roots.at]);
         FOR(i, wanted->count) {
             double a = number_cast(FLOAT64, (*root)->dtype, got->at[i]).f,
                    b = number_cast(FLOAT64, (*root)->dtype, wanted->at[i]).f;

@@ -182,7 +182,7 @@ static void assert_same_values(Context *ctx, const char *what, const Node *befor
 }
 
 static void check_rule(Context *ctx, const Rule *rule) {
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     int instances = 0;
     for (int attempt = 0; attempt < ATTEMPTS && instances < INSTANCES; attempt++) {
         Instance in = {.g = g, .rule = rule};
@@ -206,7 +206,7 @@ static void expansions_hold(Context *ctx) { check_pass(ctx, &expand_pass); }
 
 static void simplifying_keeps_the_value_and_ends(Context *ctx) {
     FOR(i, 3000) {
-        Instance in = {.g = graph_scratch(ctx)};
+        Instance in = {.g = graph_scratch(&ctx->scratch)};
         Node *index = random_index(&in, 1 + i % 4), *simple = simplify(in.g, index);
         assert_same_values(ctx, "simplify", index, simple);
         assert_ptr_equal(rewrite(in.g, &algebra_pass, simple, &(Map){0}), simple);
@@ -216,7 +216,7 @@ static void simplifying_keeps_the_value_and_ends(Context *ctx) {
 /* Whole expansions, since one function is written in terms of another. */
 static void expanded_functions_are_accurate(Context *ctx) {
     static const Op functions[] = {OP_EXP, OP_EXPM1, OP_LOG, OP_LOG1P, OP_TANH, OP_SIGMOID, OP_ERF};
-    Instance in = {.g = graph_scratch(ctx)};
+    Instance in = {.g = graph_scratch(&ctx->scratch)};
     FOR(i, COUNT(functions)) {
         Node *call = unary(in.g, functions[i], variable(&in, FLOAT32, 0));
         Node *expanded = rewrite(in.g, &expand_pass, call, &(Map){0});

@@ -41,7 +41,7 @@ static void indices_simplify(Context *ctx) {
         {"m // n * n + m % n", "m"},
         {"(n * 8 + j) // 4", "n * 2"},
     };
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     FOR(i, COUNT(cases))
         if (simplify(g, built(g, cases[i][0])) != built(g, cases[i][1]))
             fail(ctx, "%s is not %s", cases[i][0], cases[i][1]);
@@ -49,12 +49,12 @@ static void indices_simplify(Context *ctx) {
 
 static void float_laws_keep_nan_and_minus_zero(Context *ctx) {
     static const char *const kept[] = {"x * 0", "x + 0", "x - x", "x / x", "x == x", "x / 3", "x + y - y"};
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     FOR(i, COUNT(kept)) assert_ptr_equal(simplify(g, built(g, kept[i])), built(g, kept[i]));
 }
 
 static void formulas_follow_precedence(Context *ctx) {
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     assert_ptr_equal(built(g, "i + j * k < m - i - j"), built(g, "(i + (j * k)) < ((m - i) - j)"));
     assert_ptr_equal(built(g, "i > j"), built(g, "j < i"));
     assert_ptr_equal(built(g, "t = x * y; t + t"), built(g, "x * y + x * y"));
@@ -70,7 +70,7 @@ static void a_bad_formula_is_an_error(Context *ctx) {
 }
 
 static void the_matcher_commutes_until_the_guard_holds(Context *ctx) {
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     static const Rule smaller = LAW("(x + y) * z", "x", .given = "x < 3");
     assert_ptr_equal(rule_apply(g, &smaller, built(g, "k * (m + i)")), built(g, "i"));
     assert_null(rule_apply(g, &smaller, built(g, "k * (m + j)")));
@@ -80,7 +80,7 @@ static void rewrite_in_circles(Context *ctx, void *user) {
     static const Rule circle[] = {LAW("x - y", "y - x")};
     static const Pass pass = PASS(circle);
     (void)user;
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     rewrite(g, &pass, built(g, "x - y"), &(Map){0});
 }
 
@@ -94,7 +94,7 @@ static void nothing_recurses_on_depth(Context *ctx) {
     Node *x = variables(ctx->graph).x, *chain = x;
     FOR(i, DEPTH) chain = unary(ctx->graph, OP_NEG, chain);
     assert_int_equal(walk_all(&ctx->scratch, chain).count, DEPTH + 1);
-    Graph *g = graph_scratch(ctx);
+    Graph *g = graph_scratch(&ctx->scratch);
     assert_ptr_equal(simplify(g, graph_import(g, chain)), variables(g).x);
 }
 
