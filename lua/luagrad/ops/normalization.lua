@@ -2,6 +2,7 @@
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 local native = require("luagrad.native")
@@ -16,7 +17,9 @@ local KEEP = { keepdim = true }
 
 local normalize_options = options.define({ p = { check.number, 2 }, eps = { check.non_negative, 1e-12 } })
 
-local layer_norm_options = options.define({
+local rms_norm_options = options.define({ weight = { check.tensor }, eps = { check.non_negative } })
+
+local affine_options = options.define({
   weight = { check.tensor },
   bias = { check.tensor },
   eps = { check.non_negative, 1e-5 },
@@ -34,6 +37,21 @@ local function moments(x, dims)
   local mean = x:mean(dims, KEEP)
   local centered = x - mean
   return centered, centered:square():mean(dims, KEEP), mean
+end
+
+-- The last dims of `t`, which must have the sizes in `shape`, and those sizes as a list.
+local function last_dims(t, shape)
+  local sizes = check.integers("a size", shape)
+  local first = t.ndim - #sizes + 1
+  if #sizes == 0 or first < 1 or not shapes.equal(lists.slice(t.shape, first), sizes) then
+    errors.raise("the shape %s does not end in %s", shapes.format(t.shape), shapes.format(sizes))
+  end
+  return lists.range(first, t.ndim), sizes
+end
+
+local function standardize(x, dims, eps)
+  local centered, variance = moments(x, dims)
+  return centered * (variance + eps):rsqrt()
 end
 
 ---Scales the vectors along `dim` to a p-norm of 1.
@@ -59,16 +77,27 @@ end
 ---@param opts? { weight: luagrad.Tensor?, bias: luagrad.Tensor?, eps: number? } eps is 1e-5 by default
 ---@return luagrad.Tensor
 function Tensor:layer_norm(shape, opts)
-  local given, sizes = layer_norm_options(opts), check.integers("a size", shape)
-  local first = self.ndim - #sizes + 1
-  if #sizes == 0 or first < 1 or not shapes.equal(lists.slice(self.shape, first), sizes) then
-    errors.raise("the shape %s does not end in %s", shapes.format(self.shape), shapes.format(sizes))
-  end
+  local given, dims, sizes = affine_options(opts), last_dims(self, shape)
   return operands.evaluate(self, function(x)
-    local centered, variance = moments(x, lists.range(first, x.ndim))
-    local y = centered * (variance + given.eps):rsqrt()
+    local y = standardize(x, dims, given.eps)
     y = given.weight and y * check.shaped(given.weight, sizes, "the weight") or y
     return given.bias and y + check.shaped(given.bias, sizes, "the bias") or y
+  end)
+end
+
+---Divides by the root mean square of the last dims, then scales.
+---```lua
+---lg.tensor({ 1, 7 }):rms_norm({ 2 }) --> {0.2, 1.4}
+---```
+---@param shape integer|integer[] the sizes of those dims
+---@param opts? { weight: luagrad.Tensor?, eps: number? } eps is by default that of float32, or of float64 for float64
+---@return luagrad.Tensor
+function Tensor:rms_norm(shape, opts)
+  local given, dims, sizes = rms_norm_options(opts), last_dims(self, shape)
+  return operands.evaluate(self, function(x)
+    local eps = given.eps or 2 ^ (1 - dtypes.by_name[x.dtype].precision)
+    local y = x * (x:square():mean(dims, KEEP) + eps):rsqrt()
+    return given.weight and y * check.shaped(given.weight, sizes, "the weight") or y
   end)
 end
 
@@ -81,6 +110,27 @@ local function per_channel(vector, x, what)
   end
   check.same_device(x, vector)
   return core.reshape(vector, shapes.along(x.ndim, 2, channels))
+end
+
+---Normalizes each group of channels of `{ batch, channels, ... }` to zero mean and unit variance, sample by sample.
+---Then scales and shifts each channel.
+---```lua
+---lg.tensor({ { 1, 3, 50, 10 } }):group_norm(2) --> {{-1, 1, 1, -1}}
+---```
+---@param groups integer
+---@param opts? { weight: luagrad.Tensor?, bias: luagrad.Tensor?, eps: number? } eps is 1e-5 by default
+---@return luagrad.Tensor
+function Tensor:group_norm(groups, opts)
+  local given, shape = affine_options(opts), check.rank(self, 2, nil, "the input")
+  if shape[2] % check.positive_count(groups, "the number of groups") ~= 0 then
+    errors.raise("the %d channels of %s cannot be split into %d groups", shape[2], shapes.format(shape), groups)
+  end
+  return operands.evaluate(self, function(x)
+    local grouped = x:unflatten(2, { groups, shape[2] / groups })
+    local y = standardize(grouped, lists.range(3, grouped.ndim), given.eps):reshape(shape)
+    y = given.weight and y * per_channel(given.weight, x, "the weight") or y
+    return given.bias and y + per_channel(given.bias, x, "the bias") or y
+  end)
 end
 
 local function blend_into(running, value, momentum)
