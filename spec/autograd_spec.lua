@@ -55,6 +55,14 @@ describe("gradients", function()
     same({ a.grad, w.grad }, { { 6 }, { 1 } })
   end)
 
+  it("flow through a write to a detached view, whose base gets the values alone", function()
+    local a, base = leaf({ 3 }), lg.zeros(2)
+    local c = base:detach()
+    c[{ { 2, 2 } }] = a * a
+    c:sum():backward()
+    same({ a.grad, base, base.requires_grad }, { { 6 }, { 0, 9 }, false })
+  end)
+
   it("are for floats that have a history", function()
     raises(function()
       lg.range(1, 2).requires_grad = true

@@ -220,6 +220,18 @@ describe("lg.jit", function()
       same({ w.grad, earlier, w }, { { 10 }, { -18 }, { -19 } })
     end)
 
+    it("a write under no_grad, which leaves the history as it was", function()
+      local w = leaf({ 3 })
+      local y = w * 2
+      local bump = lg.jit(function(t)
+        lg.no_grad(lg.assign, t, 1)
+      end)
+      bump(y)
+      bump(y)
+      y:sum():backward()
+      same({ y, w.grad }, { { 1 }, { 2 } })
+    end)
+
     it("a masked write, and a narrow from a start that changes", function()
       local x = T({ 1, -2, 3, -4 })
       local pair = lg.jit(function(start)

@@ -26,6 +26,19 @@ describe("large work", function()
   end)
 end)
 
+describe("free", function()
+  it("makes the tensor and all views of it unusable, but not what it is a view of", function()
+    local base = lg.ones(2, 2)
+    local row = base[1]
+    local element = row[2]
+    row:free()
+    expect.raises(function()
+      element:item()
+    end, "freed")
+    expect.same(base:sum(), 4)
+  end)
+end)
+
 describe("the collector", function()
   -- The most that is held while 400 MB of results are dropped.
   local function peak_megabytes(before, environment)

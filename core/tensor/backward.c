@@ -115,7 +115,7 @@ static Update prepare_update(Context *ctx, Share share) {
 
 static void commit_update(Context *ctx, Update *update) {
     if (update->grad) REPLACE(ctx, update->leaf->grad, update->grad);
-    if (update->write.owner) write_commit(ctx, update->write);
+    write_commit(ctx, update->write);
     *update = (Update){0};
 }
 
@@ -163,12 +163,11 @@ int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad
     ENTER(ctx);
     Tensor *tensor = tensor_of(ctx, t);
     recording_notice(ctx, tensor, false);
-    bool has_history = !tensor->is_leaf && tensor_requires_grad(tensor);
     if (requires_grad && !is_float(tensor->hole->dtype))
         fail(ctx, "only floats can have gradients, not %s", dtypes[tensor->hole->dtype].name);
-    if (has_history && !requires_grad)
+    if (has_history(tensor) && !requires_grad)
         fail(ctx, "the tensor has a history, and is not a leaf: detach it instead");
-    if (!has_history) tensor_set_leaf(ctx, tensor, requires_grad);
+    if (!has_history(tensor)) tensor_set_leaf(ctx, tensor, requires_grad);
     return leave(ctx);
 }
 

@@ -109,7 +109,7 @@ void lg_drop(lg_handle *handle) {
 
 int lg_free(lg_context *ctx, const lg_handle *t) {
     ENTER(ctx);
-    if (!t->tensor || t->tensor->freed || owner_of(t->tensor)->freed) return leave(ctx);
+    if (!t->tensor || is_freed(t->tensor)) return leave(ctx);
     Tensor *tensor = tensor_of(ctx, t);
     if (ctx->recording && (tensor->binding || !recording_owns(ctx, tensor)))
         fail(ctx, "inside lg.jit, only a tensor that was made there can be freed");

@@ -105,17 +105,20 @@ typedef struct {
 static Effect prepare_effect(Context *ctx, const Binding *b, Tensor *const *tensors, Tensor *tensor,
                              Node **roots) {
     Effect effect = {0};
-    if (b->written != NONE) {
-        Value value = outcome(ctx, roots[b->written], b->written_history);
-        effect.write = write_prepare(ctx, tensor, value, UINT64_MAX);
-    }
+    Value value = outcome(ctx, b->written == NONE ? NULL : roots[b->written],
+                          b->history_written && b->ends_with_history);
+    if (value.node) effect.write = write_prepare(ctx, tensor, value, UINT64_MAX);
+    /* A write that was not recorded keeps the old history, and one through a detached view has no root here.
+     */
+    if (!b->history_written || !value.node) effect.write.tracked = b->history_written ? tensor : NULL;
+    if (!value.node) effect.write.history = value.tape;
     if (b->grad_outcome == GRAD_COMPUTED) effect.grad = tensor_new(ctx, untracked(roots[b->new_grad]));
     if (b->grad_outcome == GRAD_BOUND) effect.grad = hold(ctx, tensors[b->new_grad]);
     return effect;
 }
 
 static void commit_effect(Context *ctx, const Binding *b, Tensor *tensor, Effect effect) {
-    if (effect.write.owner) write_commit(ctx, effect.write);
+    write_commit(ctx, effect.write);
     if (b->grad_outcome != GRAD_KEPT) REPLACE(ctx, tensor->grad, effect.grad);
     if (b->ends_as_leaf != b->is_leaf) tensor_set_leaf(ctx, tensor, b->ends_as_leaf);
 }

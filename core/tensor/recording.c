@@ -64,8 +64,7 @@ void recording_notice(Context *ctx, Tensor *tensor, bool needs_value) {
     Recording *r = ctx->recording;
     if (!r || (!tensor->binding && tensor->made > r->began)) return;
     if (!tensor->binding) {
-        bool has_history = !tensor->parent && !tensor->is_leaf && tensor_requires_grad(tensor);
-        Tape *history = has_history ? severed(ctx) : tensor->tape;
+        Tape *history = starts_history(tensor) && has_history(tensor) ? severed(ctx) : tensor->tape;
         Binding *b = add_binding(r, tensor, NONE, NONE, NONE);
         b->captured = retain(tensor);
         bind_inside(r, b, tensor);
@@ -88,9 +87,8 @@ static Tensor *stand_in(Context *ctx, Tensor *actual, int argument, int grad_of)
         add_binding(r, actual, argument, grad_of, i);
         return r->bindings.at[i].inside;
     }
-    bool has_history = !actual->is_leaf && tensor_requires_grad(actual);
     Tensor *inside = tensor_new(
-        ctx, (Value){input_for(ctx, actual, r->bindings.count), has_history ? severed(ctx) : NULL});
+        ctx, (Value){input_for(ctx, actual, r->bindings.count), has_history(actual) ? severed(ctx) : NULL});
     inside->is_leaf = actual->is_leaf;
     inside->was_leaf = actual->was_leaf;
     Binding *b = add_binding(r, actual, argument, grad_of, NONE);
@@ -175,10 +173,15 @@ static void note_grad_outcome(Context *ctx, Request *request, int i) {
 }
 
 static void note_write(Context *ctx, Request *request, Binding *b) {
-    if (b->inside) b->ends_as_leaf = b->inside->is_leaf;
+    if (!b->inside) return;
+    b->ends_as_leaf = b->inside->is_leaf;
+    b->ends_with_history = has_history(b->inside);
+    const Tape *history = b->inside->tape;
+    bool is_new =
+        b->ends_with_history ? history && history->kind != TAPE_SEVERED : b->requires_grad && !b->is_leaf;
+    b->history_written = starts_history(b->inside) && is_new;
     if (!b->input || b->inside->value == b->input) return;
     b->written = add_root(ctx, request, b->inside->value);
-    b->written_history = !b->inside->is_leaf && tensor_requires_grad(b->inside);
     request->writes++;
     PUSH(&ctx->scratch, request->overwritten, b->input);
 }

@@ -27,7 +27,7 @@ typedef struct Binding {
 
     /* What a replay does to it */
     int written; /* a root, or NONE */
-    bool written_history, ends_as_leaf;
+    bool history_written, ends_with_history, ends_as_leaf;
     GradOutcome grad_outcome;
     int new_grad; /* a root if it is computed, and a binding if it is bound */
 

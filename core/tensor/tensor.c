@@ -42,24 +42,26 @@ Tensor *owner_of(Tensor *tensor) {
     return tensor;
 }
 
+bool is_freed(const Tensor *tensor) {
+    while (tensor && !tensor->freed) tensor = tensor->parent;
+    return tensor;
+}
+
 Tensor *tensor_of(Context *ctx, const lg_handle *handle) {
     if (!handle || !handle->tensor || handle->context != ctx) fail(ctx, "not a tensor of this Lua state");
-    if (handle->tensor->freed || owner_of(handle->tensor)->freed) fail(ctx, "the tensor has been freed");
+    if (is_freed(handle->tensor)) fail(ctx, "the tensor has been freed");
     return handle->tensor;
 }
 
 Tensor *usable_grad(const Tensor *tensor) {
-    return tensor->grad && !tensor->grad->freed && !owner_of(tensor->grad)->freed ? tensor->grad : NULL;
+    return tensor->grad && !is_freed(tensor->grad) ? tensor->grad : NULL;
 }
 
-/* The tensor from which a view inherits its history. */
-static bool starts_history(const Tensor *tensor) {
-    return !tensor->parent || tensor->is_leaf || tensor->detached;
-}
+bool starts_history(const Tensor *tensor) { return !tensor->parent || tensor->is_leaf || tensor->detached; }
 
 bool tensor_requires_grad(const Tensor *tensor) {
     while (!starts_history(tensor)) tensor = tensor->parent;
-    return tensor->is_leaf || (!tensor->parent && tensor->tape && tensor->tape->kind != TAPE_LEAF);
+    return tensor->is_leaf || (tensor->tape && tensor->tape->kind != TAPE_LEAF);
 }
 
 /* A leaf keeps its entry while it is frozen, so that histories from before still reach it afterwards. */
@@ -160,38 +162,49 @@ static Value staged(Graph *g, Value value, const Node *base) {
     return value;
 }
 
+/* What the last of `line` becomes when `value` is written to the first. */
+static Value after_write(Context *ctx, Tensors line, Value old, Value value) {
+    Node *hole = LAST(line)->hole;
+    line.count--;
+    Node *view = seen_through(ctx, line, hole);
+    if (view != hole) {
+        value = value_broadcast(ctx, staged(ctx->graph, value, under_movements(old.node)), view->shape);
+        return value_write(ctx, old, value, view, OP_NONE);
+    }
+    value = value_broadcast(ctx, value, hole->shape);
+    return value_apply(ctx, OP_CAST, hole->dtype, &value); /* for an entry of its own */
+}
+
+/* The value goes to the owner, and the history to the nearest tensor that starts one: a detached view's is
+ * its own. */
 Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_since) {
-    Tensors line = lineage(ctx, target, true);
-    Tensor *owner = LAST(line);
-    bool recorded = !ctx->state.no_grad;
-    EACH(tensor, line) {
-        recorded &= !(*tensor)->is_leaf && !(*tensor)->detached;
+    Tensors line = lineage(ctx, target, true), tracked = {line.at, 1, 1};
+    EACH(tensor, line)
         if ((*tensor)->movement && overlaps_itself((*tensor)->movement))
             fail(ctx,
                  "cannot write to a view that repeats elements, such as an expanded one: clone it first");
-    }
     if (value.node->dtype != target->hole->dtype || value.node->device != target->hole->device)
         fail(ctx, "the value written has another dtype or device");
-    Value old = {owners_value(ctx, owner), recorded ? tensor_history(ctx, owner) : NULL};
-    if (!recorded) value.tape = NULL;
 
-    Node *view = seen_through(ctx, line, owner->hole);
-    if (view == owner->hole) {
-        /* The cast gives the owner an entry of its own. */
-        value = value_broadcast(ctx, value, view->shape);
-        value = value_apply(ctx, OP_CAST, view->dtype, &value);
-    } else {
-        value = value_broadcast(ctx, staged(ctx->graph, value, old.node), view->shape);
-        value = value_write(ctx, old, value, view, OP_NONE);
-        unread_since = 0; /* it runs before the next use, in place, as one small plan that is seen again */
-    }
-    if (!recorded || (!value.tape && owner->tape && owner->tape->kind == TAPE_LEAF)) value.tape = owner->tape;
-    return (Write){owner, value, unread_since};
+    Write write = {.owner = LAST(line), .unread_since = unread_since};
+    write.node =
+        after_write(ctx, line, untracked(owners_value(ctx, write.owner)), untracked(value.node)).node;
+    /* Run before the next use, a partial write is in place, and one small plan that will be seen again. */
+    if (write.node->op == OP_WRITE && target != write.owner) write.unread_since = 0;
+
+    while (!starts_history(LAST(tracked))) tracked.count++;
+    Tensor *start = LAST(tracked);
+    if (ctx->state.no_grad || start->is_leaf || !(value.tape || tensor_requires_grad(start))) return write;
+    write.tracked = start;
+    write.history =
+        after_write(ctx, tracked, (Value){tensor_node(ctx, start), tensor_history(ctx, start)}, value).tape;
+    return write;
 }
 
 void write_commit(Context *ctx, Write write) {
-    REPLACE(ctx, write.owner->value, write.value.node);
-    set_tape(ctx, write.owner, write.value.tape);
+    if (write.tracked) set_tape(ctx, write.tracked, write.history);
+    if (!write.owner) return;
+    REPLACE(ctx, write.owner->value, write.node);
     write.owner->unread_since = write.unread_since < ctx->clock ? write.unread_since : ++ctx->clock;
 }
 

@@ -25,7 +25,7 @@ struct lg_tensor {
     Node *movement; /* a recipe on the parent's hole, or NULL for the whole of it */
     bool detached;
 
-    Tape *tape; /* a leaf's own entry; an owner's history; the last history that was worked out for a view */
+    Tape *tape; /* a leaf's entry, a history of its own, or the last that was worked out for a view */
     bool is_leaf, was_leaf;
     Tensor *grad;
 
@@ -42,9 +42,16 @@ Tensor *tensor_of(Context *ctx, const lg_handle *handle);
 Tensor *tensor_new(Context *ctx, Value value);
 Tensor *tensor_view(Context *ctx, Tensor *parent, const Node *movement);
 Tensor *owner_of(Tensor *tensor);
+/* It, or a tensor that it is a view of. */
+bool is_freed(const Tensor *tensor);
+/* Whether its history is its own, and not worked out from its parent's. */
+bool starts_history(const Tensor *tensor);
 /* NULL if it has none, or that has been freed. */
 Tensor *usable_grad(const Tensor *tensor);
 bool tensor_requires_grad(const Tensor *tensor);
+static inline bool has_history(const Tensor *tensor) {
+    return !tensor->is_leaf && tensor_requires_grad(tensor);
+}
 void tensor_set_leaf(Context *ctx, Tensor *tensor, bool is_leaf);
 
 /* The present value, without a history. It starts no work. */
@@ -55,9 +62,11 @@ void tensor_flush(Context *ctx, Tensor *tensor);
 
 /* A write that is ready, and whose commit cannot fail. */
 typedef struct Write {
-    Tensor *owner;
-    Value value;
+    Tensor *owner; /* gets the node */
+    Node *node;
     uint64_t unread_since;
+    Tensor *tracked; /* gets the history; either tensor may be NULL */
+    Tape *history;
 } Write;
 
 Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_since);
