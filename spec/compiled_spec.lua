@@ -38,7 +38,7 @@ describe("compiled kernels agree with the interpreter #kernels", function()
   it("on integers of every width", function()
     compare({ "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64" }, function(dtype, device)
       local a = (lg.range(-18, 18, { device = device }) * 37):cast(dtype):realize()
-      local b = (lg.range(1, 37, { device = device }) % 7 - 2):cast(dtype):realize()
+      local b = (lg.range(1, 37, { device = device }) % 7 * 2 - 5):cast(dtype):realize()
       local bits = a:bitwise_xor(b):bitwise_right_shift(2):bitwise_not()
       return { lg.stack({ a * b - a, a:idiv(b), a % b, a:maximum(b), bits, a:lt(b):where(a, b) }), a:sum() }, "integers"
     end, 0)

@@ -109,6 +109,29 @@ describe("a write", function()
     same(x, { { 0, 0 } })
   end)
 
+  it("to a narrow from a tensor reaches its base, under lg.jit too", function()
+    local function run(wrap)
+      local cache, w = lg.zeros(2, 5), T({ 1, 2 }, { requires_grad = true })
+      local write = wrap(function(start, value)
+        local slot = cache:narrow(2, start, 2)
+        cache[1] = cache[1] + 1
+        local seen = slot:clone()
+        slot[2] = value
+        start:assign(1)
+        local y = lg.ones(5)
+        y:narrow(1, start + 1, 2):assign(w * w)
+        return seen, slot, lg.grad(y:cumsum(1):sum(), { w })[1]
+      end)
+      return { { write(T(1), T({ 7, 8 })) }, { write(T(2), T({ 5, 6 })) }, cache }
+    end
+    local first = { { { 1, 1 }, { 0, 0 } }, { { 1, 1 }, { 7, 8 } }, { 8, 12 } }
+    local second = { { { 2, 2 }, { 8, 0 } }, { { 2, 2 }, { 5, 6 } }, { 8, 12 } }
+    local cache = { { 2, 2, 2, 2, 2 }, { 7, 5, 6, 0, 0 } }
+    same(run(lg.jit), { first, second, cache })
+    local plain = run(assert)
+    same({ plain[1][1], plain[2], plain[3] }, { first[1], second, cache })
+  end)
+
   it("to an expanded view is refused", function()
     raises(function()
       lg.zeros(1):expand(3)[1] = 5

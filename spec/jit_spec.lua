@@ -100,6 +100,38 @@ describe("lg.jit", function()
       same({ bump(total), bump(T({ 10 })), bump(total) }, { { 2 }, { 10 }, { 4 } })
     end)
 
+    it("as if once, when it has to start again for an argument that it writes", function()
+      local calls, total = 0, T({ 1 })
+      local bump = lg.jit(function(x)
+        calls = calls + 1
+        total:assign(total + 1)
+        return x * calls
+      end)
+      same({ bump(total), calls }, { { 2 }, 1 })
+    end)
+
+    it("again for a new upvalue of a callable table", function()
+      local factor = 1
+      local scale = lg.jit(setmetatable({}, {
+        __call = function(_, x)
+          return x * factor
+        end,
+      }))
+      same(scale(T(3)), 3)
+      factor = 2
+      same(scale(T(3)), 6)
+    end)
+
+    it("a function that freezes a leaf and then uses an older view of it", function()
+      local w = leaf({ 1, 2 })
+      local last = w[2]
+      local doubled = lg.jit(function()
+        w.requires_grad = false
+        return last * 2
+      end)()
+      same({ doubled, doubled.requires_grad, w.requires_grad }, { 4, false, false })
+    end)
+
     it("ahead of time, without running", function()
       local total = lg.zeros(1)
       local add, count = counted(function(x)
@@ -135,6 +167,38 @@ describe("lg.jit", function()
         results[k] = double(T({ k }))
       end
       same(results, { { 2 }, { 4 }, { 6 }, { 8 }, { 10 } })
+    end)
+
+    it("that belong to the caller within another jitted function too", function()
+      local count = T(0)
+      local next_count = lg.jit(function()
+        return count:assign(count + 1)
+      end)
+      local two_counts = lg.jit(function()
+        return next_count(), next_count()
+      end)
+      same({ { two_counts() }, { two_counts() } }, { { 1, 2 }, { 3, 4 } })
+    end)
+
+    it("that lg.grad refuses, rather than giving zeros", function()
+      local double = lg.jit(function(x)
+        return 2 * x
+      end)
+      for _, input in ipairs({ leaf(1), leaf({ 1 })[1], leaf(1) * 3 }) do
+        raises(function()
+          lg.grad(double(input) + 1, { input })
+        end, "does not cross lg.jit")
+        raises(function()
+          lg.jit(lg.grad)(input * 2, { input })
+        end, "does not cross lg.jit")
+      end
+      local later = leaf(5)
+      same(
+        lg.jit(function(x)
+          return lg.grad(x * x, { x })
+        end)(later * 1),
+        { 10 }
+      )
     end)
 
     it("in tables and among plain values", function()
@@ -232,6 +296,15 @@ describe("lg.jit", function()
       same({ y, w.grad }, { { 1 }, { 2 } })
     end)
 
+    it("a function that frees the gradient that it made", function()
+      local w = leaf({ 3 })
+      lg.jit(function()
+        w:sum():backward()
+        w.grad:free()
+      end)()
+      assert.is_nil(w.grad)
+    end)
+
     it("a masked write, and a narrow from a start that changes", function()
       local x = T({ 1, -2, 3, -4 })
       local pair = lg.jit(function(start)
@@ -242,11 +315,6 @@ describe("lg.jit", function()
       raises(function()
         return pair(T(4)):totable()
       end, "narrow: start 4", "1..3")
-      raises(function()
-        lg.jit(function(start)
-          x:narrow(1, start, 2):assign(0)
-        end)(T(1))
-      end, "assign")
     end)
   end)
 
@@ -266,6 +334,17 @@ describe("lg.jit", function()
         step(T({ 3 })):item()
       end, "jit_spec.lua:", "cross_entropy: label 3", "1..2")
       same(w, { { 0.5, -0.5 } })
+    end)
+
+    it("a tensor or a view that has been freed since", function()
+      for _, t in ipairs({ T({ 1 }), T({ 1 })[1] }) do
+        local double = lg.jit(function()
+          return t * 2
+        end)
+        double()
+        t:free()
+        raises(double, "mul: the tensor has been freed")
+      end
     end)
 
     it("to read a value", function()

@@ -168,6 +168,26 @@ describe("promotion", function()
     same({ i:max().dtype, i:argmax().dtype, i:gt(1):sum().dtype }, { "int16", "int32", "int64" })
   end)
 
+  it("refuses to divide an integer by zero, and leaves floats to give infinity or NaN", function()
+    local a, total = lg.range(1, 2), lg.zeros(2)
+    local add_remainder = lg.jit(function(b)
+      total:assign(total + a % b)
+    end)
+    for _, divide in ipairs({ a.idiv, a.remainder }) do
+      raises(function()
+        return divide(a, 0)
+      end, "divided by zero")
+      raises(function()
+        return divide(a, a - 1)
+      end, "divided by zero")
+    end
+    add_remainder(a + 1)
+    raises(function()
+      add_remainder(a - 1)
+    end, "mod: an integer cannot be divided by zero")
+    same({ total, T(1):idiv(0), (T(1) % 0):isnan() }, { { 1, 2 }, 1 / 0, true })
+  end)
+
   it("rounds % and idiv down, as Lua does", function()
     for _, dtype in ipairs({ "int32", "float32" }) do
       local a, b = of(dtype, { -7, 7, -7 }), of(dtype, { 2, -2, -2 })

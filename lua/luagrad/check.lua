@@ -198,6 +198,15 @@ function check.tensors(list, what)
   return list
 end
 
+---A tensor of bools.
+---@return luagrad.Tensor
+function check.mask(mask)
+  if check.tensor(mask, "the mask").dtype ~= "bool" then
+    errors.raise("the mask must hold bools, not %s: make one with :gt, :eq or their kin", mask.dtype)
+  end
+  return mask
+end
+
 ---A tensor of exactly this shape.
 ---@return luagrad.Tensor
 function check.shaped(t, shape, what)

@@ -8,14 +8,21 @@ local errors = require("luagrad.errors")
 
 local contraction = {}
 
+---The dtype of a product of the tensors.
+---@return luagrad.DType
+function contraction.dtype(tensors)
+  local dtype = tensors[1].dtype
+  for i = 2, #tensors do
+    check.same_device(tensors[1], tensors[i])
+    dtype = dtypes.promote(dtype, tensors[i].dtype)
+  end
+  return dtype ~= "bool" and dtype or errors.raise("not defined for bools: cast them to a number type")
+end
+
 ---Two tensors in the dtype to multiply them in, and the dtype of the result. Take views of them after this.
 ---@return luagrad.Tensor, luagrad.Tensor, luagrad.DType
 function contraction.factors(a, b)
-  check.same_device(a, b)
-  local dtype = dtypes.promote(a.dtype, b.dtype)
-  if dtype == "bool" then
-    errors.raise("not defined for bools: cast them to a number type")
-  end
+  local dtype = contraction.dtype({ a, b })
   return core.convert(a, dtypes.working(dtype)), core.convert(b, dtypes.working(dtype)), dtype
 end
 

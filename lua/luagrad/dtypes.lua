@@ -11,10 +11,10 @@ local BOOL, INTEGER, FLOAT = 1, 2, 3
 
 local types = {
   bool = { kind = BOOL, bytes = 1, ctype = "uint8_t" },
-  float16 = { kind = FLOAT, bytes = 2, precision = 11 },
-  bfloat16 = { kind = FLOAT, bytes = 2, precision = 8 },
-  float32 = { kind = FLOAT, bytes = 4, precision = 24, ctype = "float" },
-  float64 = { kind = FLOAT, bytes = 8, precision = 53, ctype = "double" },
+  float16 = { kind = FLOAT, bytes = 2, precision = 11, exponent = 15 },
+  bfloat16 = { kind = FLOAT, bytes = 2, precision = 8, exponent = 127 },
+  float32 = { kind = FLOAT, bytes = 4, precision = 24, exponent = 127, ctype = "float" },
+  float64 = { kind = FLOAT, bytes = 8, precision = 53, exponent = 1023, ctype = "double" },
 }
 for _, bits in ipairs({ 8, 16, 32, 64 }) do
   local half = 2 ^ (bits - 1)
@@ -23,8 +23,8 @@ for _, bits in ipairs({ 8, 16, 32, 64 }) do
   types[unsigned] = { kind = INTEGER, bytes = bits / 8, ctype = unsigned .. "_t", low = 0, limit = 2 * half }
 end
 
----The half floats have no `ctype`. Floats have a `precision` in bits.
----@type table<string, { bytes: integer, ctype: string?, precision: integer? }>
+---The half floats have no `ctype`. Floats have a `precision` in bits, and a largest `exponent`.
+---@type table<string, { bytes: integer, ctype: string?, precision: integer?, exponent: integer? }>
 dtypes.by_name = types
 
 function dtypes.is_float(dtype)
@@ -60,6 +60,18 @@ end
 ---The value that no other of the type is below.
 function dtypes.lowest(dtype)
   return dtypes.is_float(dtype) and -math.huge or types[dtype].low or 0
+end
+
+---The gap between 1 and the next number of a float type.
+---@return number
+function dtypes.epsilon(dtype)
+  return 2 ^ (1 - types[dtype].precision)
+end
+
+---The largest finite number of a float type.
+---@return number
+function dtypes.largest(dtype)
+  return (2 - dtypes.epsilon(dtype)) * 2 ^ types[dtype].exponent
 end
 
 ---Whether a Lua number, less any fraction, is within the type's range.

@@ -72,11 +72,18 @@ function positions.take(t, dim, offsets)
   return core.reshape(core.gather(t, dim, spread(offsets, t.shape, dim)), positions.taken_shape(t, dim, offsets))
 end
 
----A copy of `t` with `values`, of the shape that `take` gives, in those slices.
+---A view of the slices at a vector of offsets, which must be distinct.
 ---@return luagrad.Tensor
-function positions.put(t, dim, offsets, values)
+function positions.view(t, dim, offsets)
+  return core.gather_view(t, dim, spread(offsets, t.shape, dim))
+end
+
+---A copy of `t` with `values`, of the shape that `take` gives, put in those slices or added to them.
+---@param add? boolean
+---@return luagrad.Tensor
+function positions.put(t, dim, offsets, values, add)
   local index = spread(offsets, t.shape, dim)
-  return core.scatter(t, dim, index, core.reshape(values, index.shape), false)
+  return core.scatter(t, dim, index, core.reshape(values, index.shape), add or false)
 end
 
 return positions

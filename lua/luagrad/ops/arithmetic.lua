@@ -36,9 +36,21 @@ local function widening(op, op_for_bools)
   end
 end
 
-local function on_numbers(op, a, b)
+local function nonzero_divisor(divisor, dtype)
+  if not core.is_tensor(divisor) then
+    return divisor ~= 0 and divisor or errors.raise("an integer cannot be divided by zero")
+  end
+  divisor = core.convert(divisor, dtype)
+  core.require(divisor:ne(ZERO), divisor, "an integer cannot be divided by zero")
+  return divisor
+end
+
+local function flooring(op, a, b)
   local dtype, device = operands.common(a, b)
-  return apply(dtype ~= "bool" and op or refuse_bools(), a, b, dtype, device)
+  if dtype == "bool" then
+    refuse_bools()
+  end
+  return apply(op, a, dtypes.is_integer(dtype) and nonzero_divisor(b, dtype) or b, dtype, device)
 end
 
 local function on_floats(op, a, b)
@@ -57,7 +69,7 @@ function arithmetic.div(a, b)
 end
 
 function arithmetic.mod(a, b)
-  return on_numbers("mod", a, b)
+  return flooring("mod", a, b)
 end
 
 function arithmetic.pow(base, exponent)
@@ -106,17 +118,17 @@ function Tensor:div(other)
   return arithmetic.div(self, other)
 end
 
----The quotient, rounded down. An integer divided by 0 gives 0.
+---The quotient, rounded down. Dividing an integer by zero is an error.
 ---```lua
 ---lg.range(-3, 3, 6):idiv(2) --> {-2, 1}
 ---```
 ---@param other luagrad.Operand
 ---@return luagrad.Tensor
 function Tensor:idiv(other)
-  return on_numbers("idiv", self, other)
+  return flooring("idiv", self, other)
 end
 
----`self % other`, which has the sign of `other`, as in Lua.
+---`self % other`, which has the sign of `other`, as in Lua. Dividing an integer by zero is an error.
 ---```lua
 ---lg.tensor({ -1, 4 }):remainder(3) --> {2, 1}
 ---```

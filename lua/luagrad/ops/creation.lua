@@ -5,6 +5,7 @@ local core = require("luagrad.core")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local host = require("luagrad.host")
+local lists = require("luagrad.lists")
 local making = require("luagrad.making")
 local options = require("luagrad.options")
 local shapes = require("luagrad.shapes")
@@ -207,5 +208,25 @@ function lg.linspace(first, last, count, opts)
   return making.tensor(opts, "float32", function(dtype, device)
     local steps = core.iota(count, "float64", device)
     return steps:eq(intervals):where(last, steps * span / intervals + first):cast(dtype)
+  end)
+end
+
+local grid_options = options.define({ indexing = { check.one_of({ "ij", "xy" }), "ij" } })
+
+---For each of the vectors, its values over the grid that they all span, as an expanded view.
+---```lua
+---lg.meshgrid({ lg.range(1, 2), lg.range(7, 9) }) --> {{{1, 1, 1}, {2, 2, 2}}, {{7, 8, 9}, {7, 8, 9}}}
+---```
+---@param vectors luagrad.Tensor[]
+---@param opts? { indexing: "ij"|"xy"? } "xy" swaps the grid's first two dims
+---@return luagrad.Tensor[]
+function lg.meshgrid(vectors, opts)
+  local shape = lists.map(check.tensors(vectors, "the vectors"), function(vector)
+    return check.rank(vector, 0, 1, "each vector")[1] or 1
+  end)
+  local swaps = grid_options(opts).indexing == "xy" and #vectors > 1
+  return lists.map(vectors, function(vector, dim)
+    local grid = vector:reshape(shapes.along(#shape, dim, shape[dim])):expand(shape)
+    return swaps and grid:transpose(1, 2) or grid
   end)
 end

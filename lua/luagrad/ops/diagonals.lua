@@ -61,6 +61,15 @@ function Tensor:diagonal(offset)
   return view.strided(span, dim, columns + 1)
 end
 
+---The sum of each matrix's diagonal.
+---```lua
+---lg.tensor({ { 1, 2 }, { 3, 4 } }):trace() --> 5
+---```
+---@return luagrad.Tensor
+function Tensor:trace()
+  return self:diagonal():sum(-1)
+end
+
 ---Of a vector, the matrix that has it as a diagonal. Of a matrix, a copy of that diagonal.
 ---```lua
 ---lg.tensor({ 1, 2 }):diag() --> {{1, 0}, {0, 2}}

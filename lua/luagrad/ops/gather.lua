@@ -7,12 +7,15 @@ local errors = require("luagrad.errors")
 local host = require("luagrad.host")
 local lists = require("luagrad.lists")
 local operands = require("luagrad.operands")
+local options = require("luagrad.options")
 local positions = require("luagrad.positions")
 local shapes = require("luagrad.shapes")
 local view = require("luagrad.view")
 
 ---@class luagrad.Tensor
 local Tensor = require("luagrad.tensor")
+
+local index_add_options = options.define({ alpha = { check.finite } })
 
 -- The part of `t` that an index of the given shape covers: its first corner, and all of `whole_dim` if there is one.
 local function covered(t, index_shape, whole_dim, what)
@@ -32,6 +35,12 @@ local function dim_and_offsets(t, dim, index)
   return dim, positions.offsets(index, t, t:size(dim))
 end
 
+local function dim_and_slices(t, dim, index)
+  local along, offsets = dim_and_offsets(t, dim, index)
+  check.rank(offsets, 0, 1, "the positions")
+  return along, view.lift(offsets, 1)
+end
+
 ---The slices along `dim` at the listed positions.
 ---```lua
 ---lg.tensor({ 10, 20, 30 }):index_select(1, { 3, 1, 3 }) --> {30, 10, 30}
@@ -40,9 +49,7 @@ end
 ---@param index luagrad.Positions of one dim
 ---@return luagrad.Tensor
 function Tensor:index_select(dim, index)
-  local along, offsets = dim_and_offsets(self, dim, index)
-  check.rank(offsets, 0, 1, "the positions")
-  return positions.take(self, along, view.lift(offsets, 1))
+  return positions.take(self, dim_and_slices(self, dim, index))
 end
 
 ---One element for each position: along dim 2, `result[i][j] = self[i][index[i][j]]`.
@@ -99,6 +106,32 @@ end
 ---@return luagrad.Tensor
 function Tensor:scatter_add(dim, index, values)
   return scatter(self, dim, index, values, true)
+end
+
+---A copy with each slice of `source` along `dim` added to the slice at its position.
+---```lua
+---lg.zeros(3):index_add(1, { 3, 1, 3 }, lg.tensor({ 1, 2, 4 })) --> {2, 0, 5}
+---```
+---@param dim integer
+---@param index luagrad.Positions of one dim
+---@param source luagrad.Tensor in the shape that `index_select` would give
+---@param opts? { alpha: number? } what to multiply the source by
+---@return luagrad.Tensor
+function Tensor:index_add(dim, index, source, opts)
+  local alpha, along, offsets = index_add_options(opts).alpha, dim_and_slices(self, dim, index)
+  check.same_device(self, check.shaped(source, positions.taken_shape(self, along, offsets), "the source"))
+  return positions.put(self, along, offsets, core.convert(alpha and source * alpha or source, self.dtype), true)
+end
+
+---The elements where the mask is true, as a vector. The two broadcast. It reads the mask, so `lg.jit` refuses it.
+---```lua
+---lg.tensor({ { 1, 2 }, { 3, 4 } }):masked_select(lg.tensor({ false, true })) --> {2, 4}
+---```
+---@param mask luagrad.Tensor
+---@return luagrad.Tensor
+function Tensor:masked_select(mask)
+  local shape = shapes.broadcast(self.shape, check.mask(mask).shape)
+  return view.broadcast(self, shape):flatten()[view.broadcast(mask, shape):flatten()]
 end
 
 ---Looks up a row of `weight` for each of these positions.

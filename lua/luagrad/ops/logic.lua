@@ -10,12 +10,6 @@ local shapes = require("luagrad.shapes")
 ---@class luagrad.Tensor
 local Tensor = require("luagrad.tensor")
 
-local function check_mask(mask)
-  if check.tensor(mask, "the mask").dtype ~= "bool" then
-    errors.raise("the mask must hold bools, not %s: make one with :gt, :eq or their kin", mask.dtype)
-  end
-end
-
 local function logical(op, a, b)
   local _, device = operands.common(a, b)
   return operands.apply(op, a, b, "bool", device)
@@ -37,7 +31,7 @@ end
 ---@param b luagrad.Operand
 ---@return luagrad.Tensor
 function Tensor:where(a, b)
-  check_mask(self)
+  check.mask(self)
   local dtype = operands.common(a, b)
   local _, device = operands.common(self, a)
   operands.common(self, b)
@@ -52,7 +46,7 @@ end
 ---@param value luagrad.Operand
 ---@return luagrad.Tensor
 function Tensor:masked_fill(mask, value)
-  check_mask(mask)
+  check.mask(mask)
   if not shapes.fits(mask.shape, self.shape) then
     errors.raise("a mask of shape %s does not fit the shape %s", shapes.format(mask.shape), shapes.format(self.shape))
   elseif not core.is_tensor(value) then

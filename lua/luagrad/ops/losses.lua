@@ -23,11 +23,26 @@ local Tensor = require("luagrad.tensor")
 ---@class luagrad.CrossEntropyOptions: luagrad.ClassLossOptions
 ---@field label_smoothing? number the share of each target that is spread evenly over the classes
 
-local ZERO, format = operands.ZERO, shapes.format
+local ZERO, ONE, format = operands.ZERO, operands.ONE, shapes.format
+local LEAST_LOGARITHM, LEAST_SPREAD = operands.constant(-100), operands.constant(1e-12)
 local REDUCTION = { check.one_of({ "mean", "sum", "none" }), "mean" }
 local BAD_LABEL = "label %%s is %s 1..%d (Lua counts from 1: add 1 to labels from a 0-based file)"
 
+local positive = check.that("a finite number above 0", function(value)
+  return type(value) == "number" and value > 0 and value < math.huge
+end)
+
 local reduction_options = options.define({ reduction = REDUCTION })
+local smooth_l1_options = options.define({ reduction = REDUCTION, beta = { check.non_negative, 1 } })
+local huber_options = options.define({ reduction = REDUCTION, delta = { positive, 1 } })
+local binary_options = options.define({ reduction = REDUCTION, weight = { check.tensor } })
+local logits_options =
+  options.define({ reduction = REDUCTION, weight = { check.tensor }, pos_weight = { check.tensor } })
+
+local divergence_options = options.define({
+  reduction = { check.one_of({ "mean", "batchmean", "sum", "none" }), "mean" },
+  log_target = { check.boolean, false },
+})
 
 local nll_options = options.define({
   reduction = REDUCTION,
@@ -46,6 +61,8 @@ local cross_entropy_options = options.define({
 local function reduce(losses, reduction, total_weight)
   if reduction == "none" then
     return losses
+  elseif reduction == "batchmean" then
+    return losses:sum() / (losses.shape[1] or 1)
   end
   return reduction == "sum" and losses:sum() or losses:sum() / (total_weight or losses:numel())
 end
@@ -127,11 +144,68 @@ function Tensor:nll_loss(labels, opts)
   return operands.evaluate(self, label_loss, labels, nll_options(opts))
 end
 
--- Broadcasting {n, 1} against {n} would give a loss that is wrong and looks right.
-local function check_same_shape(input, target)
+-- Reduces `formula(x, target, opts)`. Broadcasting {n, 1} against {n} would give a loss that is wrong and looks right.
+local function elementwise_loss(formula, input, target, opts)
   if not shapes.equal(input.shape, check.tensor(target, "the target").shape) then
     errors.raise("the input and the target differ in shape: %s and %s", format(input.shape), format(target.shape))
   end
+  return operands.evaluate(core.convert(input, (operands.common(input, target))), function(x)
+    return reduce(formula(x, core.convert(target, x.dtype), opts), opts.reduction)
+  end)
+end
+
+local function squared_error(x, target)
+  return (x - target):square()
+end
+
+local function absolute_error(x, target)
+  return (x - target):abs()
+end
+
+local function smooth_absolute_error(x, target, width)
+  local distance = absolute_error(x, target)
+  if width == 0 then
+    return distance
+  end
+  local is_near = distance:lt(width)
+  return is_near:where(is_near:where(x - target, ZERO):square() / (2 * width), distance - width / 2)
+end
+
+local function weight_for(x, weight, what)
+  if not shapes.fits(weight.shape, x.shape) then
+    errors.raise("%s, of shape %s, does not fit the input %s", what, format(weight.shape), format(x.shape))
+  end
+  return weight
+end
+
+local function apply_weight(losses, weight)
+  return weight and losses * weight_for(losses, weight, "the weight") or losses
+end
+
+local function require_probabilities(t, what)
+  core.require(t:ge(ZERO):logical_and(t:le(ONE)), t, what .. " must be from 0 to 1, not %s")
+end
+
+-- The logarithms and their slopes are both bounded, so that a certain and wrong answer is a finite loss that can learn.
+local function binary_entropy(p, target, opts)
+  require_probabilities(p, "the input")
+  require_probabilities(target, "the target")
+  local spread = (p * (ONE - p)):clamp(LEAST_SPREAD)
+  local log_yes = core.with_slope(p:log():clamp(LEAST_LOGARITHM), p, (ONE - p) / spread)
+  local log_no = core.with_slope((-p):log1p():clamp(LEAST_LOGARITHM), p, -p / spread)
+  return apply_weight(-(target * log_yes + (ONE - target) * log_no), opts.weight)
+end
+
+local function binary_entropy_of_logits(x, target, opts)
+  local yes = opts.pos_weight and target * weight_for(x, opts.pos_weight, "pos_weight") or target
+  return apply_weight(-(yes * x:logsigmoid() + (ONE - target) * (-x):logsigmoid()), opts.weight)
+end
+
+local function divergence(x, target, opts)
+  if opts.log_target then
+    return target:exp() * (target - x)
+  end
+  return target * (target:eq(ZERO):where(ONE, target):log() - x)
 end
 
 ---The squared difference from a target of the same shape.
@@ -142,8 +216,77 @@ end
 ---@param opts? { reduction: luagrad.Reduction? } the mean by default
 ---@return luagrad.Tensor
 function Tensor:mse_loss(target, opts)
-  check_same_shape(self, target)
-  return operands.evaluate(self, function(x)
-    return reduce((x - target):square(), reduction_options(opts).reduction)
-  end)
+  return elementwise_loss(squared_error, self, target, reduction_options(opts))
+end
+
+---The absolute difference from a target of the same shape.
+---```lua
+---lg.tensor({ 1, -3 }):l1_loss(lg.zeros(2)) --> 2
+---```
+---@param target luagrad.Tensor
+---@param opts? { reduction: luagrad.Reduction? } the mean by default
+---@return luagrad.Tensor
+function Tensor:l1_loss(target, opts)
+  return elementwise_loss(absolute_error, self, target, reduction_options(opts))
+end
+
+---`l1_loss`, rounded off by a parabola within `beta` of the target.
+---```lua
+---lg.tensor({ 1, 5 }):smooth_l1_loss(lg.zeros(2), { beta = 2, reduction = "none" }) --> {0.25, 4}
+---```
+---@param target luagrad.Tensor
+---@param opts? { reduction: luagrad.Reduction?, beta: number? } the mean and 1 by default
+---@return luagrad.Tensor
+function Tensor:smooth_l1_loss(target, opts)
+  return elementwise_loss(function(x, y, given)
+    return smooth_absolute_error(x, y, given.beta)
+  end, self, target, smooth_l1_options(opts))
+end
+
+---Half the squared difference within `delta` of the target, and a straight line beyond.
+---```lua
+---lg.tensor({ 1, 5 }):huber_loss(lg.zeros(2), { delta = 2, reduction = "none" }) --> {0.5, 8}
+---```
+---@param target luagrad.Tensor
+---@param opts? { reduction: luagrad.Reduction?, delta: number? } the mean and 1 by default
+---@return luagrad.Tensor
+function Tensor:huber_loss(target, opts)
+  return elementwise_loss(function(x, y, given)
+    return given.delta * smooth_absolute_error(x, y, given.delta)
+  end, self, target, huber_options(opts))
+end
+
+---The cross-entropy of these probabilities of yes with a target's. Each logarithm counts as at least -100.
+---```lua
+---lg.tensor({ 0.5, 1 }):binary_cross_entropy(lg.zeros(2), { reduction = "none" }) --> {0.6931, 100}
+---```
+---@param target luagrad.Tensor
+---@param opts? { reduction: luagrad.Reduction?, weight: luagrad.Tensor? } the weight broadcasts to the input
+---@return luagrad.Tensor
+function Tensor:binary_cross_entropy(target, opts)
+  return elementwise_loss(binary_entropy, self, target, binary_options(opts))
+end
+
+---`binary_cross_entropy` of the sigmoid of these logits, without underflow.
+---```lua
+---lg.tensor({ 0, 500 }):binary_cross_entropy_with_logits(lg.zeros(2), { reduction = "none" }) --> {0.6931, 500}
+---```
+---@param target luagrad.Tensor
+---@param opts? { reduction: luagrad.Reduction?, weight: luagrad.Tensor?, pos_weight: luagrad.Tensor? } both weights
+---broadcast to the input; `pos_weight` is for the yeses alone
+---@return luagrad.Tensor
+function Tensor:binary_cross_entropy_with_logits(target, opts)
+  return elementwise_loss(binary_entropy_of_logits, self, target, logits_options(opts))
+end
+
+---The Kullback-Leibler divergence of a target's probabilities from these log-probabilities. The reduction "batchmean",
+---the sum divided by the first size, is the mean divergence of a batch.
+---```lua
+---lg.tensor({ { 0.5, 0.5 } }):log():kl_div(lg.tensor({ { 1, 0 } }), { reduction = "batchmean" }) --> 0.6931
+---```
+---@param target luagrad.Tensor
+---@param opts? { reduction: luagrad.Reduction|"batchmean"?, log_target: boolean? } the mean of all terms by default
+---@return luagrad.Tensor
+function Tensor:kl_div(target, opts)
+  return elementwise_loss(divergence, self, target, divergence_options(opts))
 end

@@ -9,7 +9,6 @@ local operands = require("luagrad.operands")
 local Tensor = require("luagrad.tensor")
 
 local ZERO, ONE = operands.ZERO, operands.ONE
-local INFINITY, MINUS_INFINITY = operands.INFINITY, operands.MINUS_INFINITY
 local LOG10_OF_2 = operands.constant(math.log10(2))
 
 local function on_floats(op, t)
@@ -313,33 +312,6 @@ end
 ---@return luagrad.Tensor
 function Tensor:trunc()
   return rounding("trunc", self)
-end
-
----The mask of NaNs.
----```lua
----lg.tensor({ 1, 0 / 0 }):isnan() --> {false, true}
----```
----@return luagrad.Tensor
-function Tensor:isnan()
-  return self:ne(self)
-end
-
----The mask of infinities.
----```lua
----lg.tensor({ 1, -1 / 0 }):isinf() --> {false, true}
----```
----@return luagrad.Tensor
-function Tensor:isinf()
-  return self:eq(INFINITY):logical_or(self:eq(MINUS_INFINITY))
-end
-
----The mask of what is neither infinite nor NaN.
----```lua
----lg.tensor({ 1, 1 / 0, 0 / 0 }):isfinite() --> {true, false, false}
----```
----@return luagrad.Tensor
-function Tensor:isfinite()
-  return self:lt(INFINITY):logical_and(self:gt(MINUS_INFINITY))
 end
 
 ---1 for what is positive, -1 for what is negative, and otherwise 0.

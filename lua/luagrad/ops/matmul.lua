@@ -57,6 +57,22 @@ function Tensor:matmul(other)
   return core.convert(product, dtype)
 end
 
+local function check_vectors(a, b)
+  check.rank(a, 1, 1, "the left operand")
+  check.rank(b, 1, 1, "the right operand")
+end
+
+---The sum of the products of two vectors' elements.
+---```lua
+---lg.tensor({ 1, 2 }):dot(lg.tensor({ 1, 10 })) --> 21
+---```
+---@param other luagrad.Tensor
+---@return luagrad.Tensor
+function Tensor:dot(other)
+  check_vectors(self, other)
+  return self:matmul(other)
+end
+
 ---The product of each element of this vector with each of another.
 ---```lua
 ---lg.tensor({ 1, 2 }):outer(lg.tensor({ 1, 10 })) --> {{1, 10}, {2, 20}}
@@ -64,8 +80,7 @@ end
 ---@param other luagrad.Tensor
 ---@return luagrad.Tensor
 function Tensor:outer(other)
-  check.rank(self, 1, 1, "the left operand")
-  check.rank(other, 1, 1, "the right operand")
+  check_vectors(self, other)
   return self:unsqueeze(2) * other
 end
 

@@ -16,7 +16,7 @@ local Tensor = require("luagrad.tensor")
 local KEEP = { keepdim = true }
 
 local normalize_options = options.define({ p = { check.number, 2 }, eps = { check.non_negative, 1e-12 } })
-
+local cosine_options = options.define({ eps = { check.non_negative, 1e-8 } })
 local rms_norm_options = options.define({ weight = { check.tensor }, eps = { check.non_negative } })
 
 local affine_options = options.define({
@@ -69,6 +69,25 @@ function Tensor:normalize(dim, opts)
   end)
 end
 
+---The cosine of the angle between the vectors along `dim` of two tensors, which broadcast.
+---```lua
+---lg.tensor({ { 1, 0 }, { 3, 4 } }):cosine_similarity(lg.tensor({ 2, 0 })) --> {1, 0.6}
+---```
+---@param other luagrad.Tensor
+---@param dim? integer 2 by default
+---@param opts? { eps: number? } the least length to divide by, 1e-8 by default
+---@return luagrad.Tensor
+function Tensor:cosine_similarity(other, dim, opts)
+  dim, opts = options.after(dim, opts)
+  local dtype = operands.common(self, check.tensor(other, "the other operand"))
+  local shape, given = shapes.broadcast(self.shape, other.shape), { eps = cosine_options(opts).eps }
+  dim = check.dim(dim or 2, math.max(1, #shape))
+  return operands.evaluate(core.convert(self, dtype), function(x)
+    local y = core.convert(other, x.dtype)
+    return (x:expand(shape):normalize(dim, given) * y:expand(shape):normalize(dim, given)):sum(dim)
+  end)
+end
+
 ---Normalizes over the last dims to zero mean and unit variance, then scales and shifts.
 ---```lua
 ---lg.tensor({ 10, 30 }):layer_norm({ 2 }) --> {-1, 1}
@@ -95,7 +114,7 @@ end
 function Tensor:rms_norm(shape, opts)
   local given, dims, sizes = rms_norm_options(opts), last_dims(self, shape)
   return operands.evaluate(self, function(x)
-    local eps = given.eps or 2 ^ (1 - dtypes.by_name[x.dtype].precision)
+    local eps = given.eps or dtypes.epsilon(x.dtype)
     local y = x * (x:square():mean(dims, KEEP) + eps):rsqrt()
     return given.weight and y * check.shaped(given.weight, sizes, "the weight") or y
   end)

@@ -1,20 +1,40 @@
--- Sorting, and the largest or smallest few. Sorts are stable, and take NaN as the largest value.
+-- Sorting, the largest or smallest few, and the middle one. Sorts are stable, and take NaN as the largest value.
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
 local errors = require("luagrad.errors")
+local lists = require("luagrad.lists")
 local operands = require("luagrad.operands")
 local options = require("luagrad.options")
+local shapes = require("luagrad.shapes")
+local view = require("luagrad.view")
 
 ---@class luagrad.Tensor
 local Tensor = require("luagrad.tensor")
 
+local KEEP = { keepdim = true }
+
+local median_options = options.define({ keepdim = { check.boolean, false } })
 local sort_options = options.define({ descending = { check.boolean, false } })
 local topk_options = options.define({ largest = { check.boolean, true } })
 
 local function dim_and_options(t, dim, opts, parse)
   dim, opts = options.after(dim, opts)
-  return check.dim(dim or -1, t.ndim), parse(opts)
+  return check.dim(dim or -1, math.max(1, t.ndim)), parse(opts)
+end
+
+-- The values at the first `count` places of the order along `dim`, or at all, and their positions.
+local function leading(t, dim, descending, count)
+  local x = t.ndim == 0 and t:unsqueeze(1) or t
+  if count and count > x:size(dim) then
+    errors.raise("k is %d, but dim %d has only %d elements", count, dim, x:size(dim))
+  end
+  local offsets = view.narrow(core.argsort(x, dim, descending), dim, 1, count or x:size(dim))
+  local values, positions = core.gather(x, dim, offsets), offsets + operands.ONE
+  if t.ndim == 0 then
+    return values:squeeze(), positions:squeeze()
+  end
+  return values, positions
 end
 
 ---The positions that would sort `dim`.
@@ -26,7 +46,7 @@ end
 ---@return luagrad.Tensor
 function Tensor:argsort(dim, opts)
   dim, opts = dim_and_options(self, dim, opts, sort_options)
-  return core.argsort(self, dim, opts.descending) + operands.ONE
+  return (select(2, leading(self, dim, opts.descending)))
 end
 
 ---Sorts along `dim`.
@@ -38,8 +58,7 @@ end
 ---@return luagrad.Tensor values, luagrad.Tensor positions
 function Tensor:sort(dim, opts)
   dim, opts = dim_and_options(self, dim, opts, sort_options)
-  local offsets = core.argsort(self, dim, opts.descending)
-  return core.gather(self, dim, offsets), offsets + operands.ONE
+  return leading(self, dim, opts.descending)
 end
 
 ---The `k` largest values along `dim`, in order.
@@ -52,9 +71,48 @@ end
 ---@return luagrad.Tensor values, luagrad.Tensor positions
 function Tensor:topk(k, dim, opts)
   dim, opts = dim_and_options(self, dim, opts, topk_options)
-  if check.count(k, "k") > self:size(dim) then
-    errors.raise("k is %d, but dim %d has only %d elements", k, dim, self:size(dim))
+  return leading(self, dim, opts.largest, check.count(k, "k"))
+end
+
+-- The offset of the middle value along `dim`, which stays, or of the first NaN.
+local function middle_offset(t, dim)
+  local size = t:size(dim)
+  if size == 0 then
+    errors.raise("there are no elements to choose from: the shape is %s", shapes.format(t.shape))
   end
-  local offsets = core.argsort(self, dim, opts.largest):narrow(dim, 1, k)
-  return core.gather(self, dim, offsets), offsets + operands.ONE
+  local nans = t:isnan():sum(dim, KEEP)
+  local rank = nans:gt(operands.ZERO):where(size - nans, math.floor((size - 1) / 2))
+  return core.gather(core.argsort(t, dim, false), dim, rank)
+end
+
+-- As with `max`, ties share the gradient.
+local function median_of_all(t)
+  local flat = t:flatten()
+  local median = core.gather(flat:detach(), 1, middle_offset(flat, 1)):squeeze()
+  if not core.is_tracked(t) then
+    return median
+  end
+  local is_tie = flat:eq(median):logical_or(flat:isnan())
+  return core.with_history(median, is_tie:where(flat, operands.ZERO):sum() / is_tie:sum())
+end
+
+---The middle value of all, or along `dim` with its position. Of two in the middle it is the lower. NaN wins.
+---```lua
+---lg.tensor({ 4, 1, 3, 2 }):median() --> 2
+---lg.tensor({ { 9, 1, 5 } }):median(2) --> {5}, {3}
+---```
+---@param dim? integer
+---@param opts? { keepdim: boolean? }
+---@return luagrad.Tensor values, luagrad.Tensor? positions
+function Tensor:median(dim, opts)
+  dim, opts = options.after(dim, opts)
+  local keepdim = median_options(opts).keepdim
+  if type(dim) == "nil" then
+    return core.reshape(median_of_all(self), lists.filled(keepdim and self.ndim or 0, 1))
+  end
+  local x = view.lift(self, math.max(1, self.ndim))
+  dim = check.dim(dim, x.ndim)
+  local offsets = middle_offset(x, dim)
+  local shape = keepdim and self.ndim > 0 and offsets.shape or lists.without(x.shape, { dim })
+  return core.reshape(core.gather(x, dim, offsets), shape), core.reshape(offsets + operands.ONE, shape)
 end

@@ -123,6 +123,17 @@ function Tensor:transpose(a, b)
   return core.permute(self, order)
 end
 
+---Takes dim `from` out, and puts it back as dim `to`.
+---```lua
+---lg.zeros(2, 3, 4):movedim(1, -1).shape --> {3, 4, 2}
+---```
+---@param from integer
+---@param to integer
+---@return luagrad.Tensor
+function Tensor:movedim(from, to)
+  return view.move_dim(self:reshape(self.shape), check.dim(from, self.ndim), check.dim(to, self.ndim))
+end
+
 ---The transpose of a matrix. A vector or a 0-d tensor stays as it is.
 ---```lua
 ---lg.tensor({ { 1, 2 } }):t() --> {{1}, {2}}
@@ -152,16 +163,21 @@ function Tensor:expand(...)
   return view.broadcast(self, target)
 end
 
--- A recording cannot read the start, so the slices are gathered. That is a copy, and a write to it would be lost: as
--- part of an expanded view, it refuses one.
-local function narrow_by_gathering(t, dim, start, length)
-  local first = positions.offsets(start, t, t:size(dim) - length + 1, "start")
-  local slices = positions.take(t, dim, first + core.iota(length, first.dtype, t.device))
-  return view.broadcast(slices, lists.join({ 2 }, slices.shape))[1]
+-- A recording cannot read the start, so there the slices are gathered.
+local function narrow_from_tensor(t, dim, start, length)
+  local size = t:size(dim)
+  if length > size then
+    errors.raise("the length is %d, but dim %d has only %d elements", length, dim, size)
+  end
+  local first = positions.offsets(check.shaped(start, {}, "the start"), t, size - length + 1, "start")
+  if recording.is_active() then
+    return positions.view(t, dim, first + core.iota(length, first.dtype, t.device))
+  end
+  return view.narrow(t, dim, first:item() + 1, length)
 end
 
 ---`length` slices along `dim`, from position `start`. Under `lg.jit` a start that is a tensor can change from call to
----call, and the result cannot be written to.
+---call.
 ---```lua
 ---lg.range(1, 5):narrow(1, 2, 3) --> {2, 3, 4}
 ---```
@@ -173,11 +189,7 @@ function Tensor:narrow(dim, start, length)
   dim, length = check.dim(dim, self.ndim), check.count(length, "the length")
   local size = self:size(dim)
   if core.is_tensor(start) then
-    check.shaped(start, {}, "the start")
-    if recording.is_active() then
-      return narrow_by_gathering(self, dim, start, length)
-    end
-    start = positions.offsets(start, self, size - length + 1, "start"):item() + 1
+    return narrow_from_tensor(self, dim, start, length)
   elseif length > 0 or start ~= size + 1 then
     start = check.position(start, size, "start")
   end
@@ -247,4 +259,17 @@ function Tensor:chunk(count, dim)
   local size = self:size(dim or 1)
   check.positive_count(count, "the count")
   return self:split(size > 0 and math.ceil(size / count) or lists.filled(count, 0), dim)
+end
+
+---The slices along `dim`, each without that dim.
+---```lua
+---lg.range(1, 4):reshape(2, 2):unbind(2) --> {{1, 3}, {2, 4}}
+---```
+---@param dim? integer 1 by default
+---@return luagrad.Tensor[]
+function Tensor:unbind(dim)
+  dim = check.dim(dim or 1, self.ndim)
+  return lists.map(lists.range(1, self:size(dim)), function(position)
+    return view.narrow(self, dim, position, 1):squeeze(dim)
+  end)
 end
