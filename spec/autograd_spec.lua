@@ -63,6 +63,17 @@ describe("gradients", function()
     same({ a.grad, base, base.requires_grad }, { { 6 }, { 0, 9 }, false })
   end)
 
+  it("stop at a result that has been made a leaf", function()
+    local w = leaf({ 2 })
+    local y = w * 3
+    local earlier = y:sum()
+    y.requires_grad = true
+    y:square():sum():backward()
+    same({ y.grad, w.grad }, { { 12 } })
+    earlier:backward()
+    same({ y.grad, w.grad }, { { 12 }, { 3 } })
+  end)
+
   it("are for floats that have a history", function()
     raises(function()
       lg.range(1, 2).requires_grad = true

@@ -34,8 +34,13 @@ static void add_to(Backward *b, const Tape *tape, Value part) {
     if (sum) *sum = sum->node ? value_apply(b->ctx, OP_ADD, VOID, (Value[]){*sum, part}) : part;
 }
 
-/* Goes back from `y` as far as the entries made at `earliest`. */
-static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed, uint64_t earliest,
+/* How far back to go. */
+typedef struct {
+    uint64_t earliest;
+    const Tape *oldest; /* of the entries that are wanted, so that nothing behind it matters */
+} Extent;
+
+static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed, Extent extent,
                           bool tracked) {
     Context *ctx = call->ctx;
     Node *node = unflushed_operand(call, y).node;
@@ -46,14 +51,14 @@ static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed,
         fail(ctx, "the gradient does not fit");
 
     Backward b = {.ctx = ctx};
-    reach(&b, last, earliest);
+    reach(&b, last, extent.earliest);
     FOR(i, b.entries.count)
-        FOR(j, b.entries.at[i]->count) reach(&b, b.entries.at[i]->inputs[j], earliest);
+        FOR(j, b.entries.at[i]->count) reach(&b, b.entries.at[i]->inputs[j], extent.earliest);
     if (b.entries.count) qsort(b.entries.at, b.entries.count, sizeof(Tape *), latest_first);
     add_to(&b, last, tracked ? first : untracked(first.node));
     EACH(entry, b.entries) {
         Tape *tape = *entry;
-        if (!gradient_of(&b, tape).node || tape->made == earliest) continue;
+        if (!gradient_of(&b, tape).node || tape == extent.oldest) continue;
         Value *parts = NEW(&ctx->scratch, Value, tape->count);
         tape_derive(ctx, tape, gradient_of(&b, tape), tracked, parts);
         FOR(i, tape->count) add_to(&b, tape->inputs[i], parts[i]);
@@ -123,7 +128,7 @@ int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed) {
     ENTER(ctx);
     Call call = call_on(ctx);
     int held = ctx->held.count;
-    Backward b = propagate(&call, y, seed, 0, false);
+    Backward b = propagate(&call, y, seed, (Extent){0}, false);
     Shares shares = shares_of_leaves(&b);
     if (!ctx->recording) compute(ctx, shares, y->tensor, held);
 
@@ -140,17 +145,26 @@ int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed) {
     return leave(ctx);
 }
 
+/* Unless an op made it, an entry can be younger than its tensor, and so than a severed history that hides the
+ * tensor. */
+static void extend_to(Extent *extent, const Tensor *input, const Tape *entry) {
+    if (!extent->oldest || entry->made < extent->oldest->made) extent->oldest = entry;
+    bool may_be_late = !starts_history(input) || !entry->count;
+    uint64_t since = may_be_late && input->made < entry->made ? input->made : entry->made;
+    if (since < extent->earliest) extent->earliest = since;
+}
+
 int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed, int count,
             const lg_handle *const *inputs) {
     ENTER(ctx);
     Call call = call_on(ctx);
     Tape **wanted = NEW(&ctx->scratch, Tape *, count);
-    uint64_t earliest = UINT64_MAX;
+    Extent extent = {.earliest = UINT64_MAX};
     FOR(i, count) {
         wanted[i] = tensor_history(ctx, tensor_of(ctx, inputs[i]));
-        if (wanted[i] && wanted[i]->made < earliest) earliest = wanted[i]->made;
+        if (wanted[i]) extend_to(&extent, inputs[i]->tensor, wanted[i]);
     }
-    Backward b = propagate(&call, y, seed, earliest, !ctx->state.no_grad);
+    Backward b = propagate(&call, y, seed, extent, !ctx->state.no_grad);
     Tensor **gradients = NEW(&ctx->scratch, Tensor *, count);
     FOR(i, count)
         if (gradient_of(&b, wanted[i]).node) gradients[i] = tensor_new(ctx, gradient_of(&b, wanted[i]));
@@ -167,7 +181,7 @@ int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad
         fail(ctx, "only floats can have gradients, not %s", dtypes[tensor->hole->dtype].name);
     if (has_history(tensor) && !requires_grad)
         fail(ctx, "the tensor has a history, and is not a leaf: detach it instead");
-    if (!has_history(tensor)) tensor_set_leaf(ctx, tensor, requires_grad);
+    tensor_set_leaf(ctx, tensor, requires_grad);
     return leave(ctx);
 }
 

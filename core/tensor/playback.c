@@ -27,7 +27,7 @@ bool bindings_collide(Context *ctx, const Recording *recording, Tensor *const *t
 }
 
 static bool is_as_recorded(const Binding *b, Tensor *const *tensors, Tensor *tensor) {
-    if (!tensor) return false;
+    if (!tensor || is_freed(tensor)) return false;
     if (b->same_as != NONE) return tensor == tensors[b->same_as];
     if ((b->grad == GRAD_ABSENT || b->grad == GRAD_PRESENT) &&
         (b->grad == GRAD_ABSENT) != !usable_grad(tensor))

@@ -33,13 +33,19 @@ static Binding *binding_of(const Context *ctx, const Tensor *tensor) {
     return ctx->recording && tensor->binding ? &ctx->recording->bindings.at[tensor->binding - 1] : NULL;
 }
 
+/* As it was when the recording began: the function may since have changed a tensor that this is a view of. */
+static bool required_grad(const Recording *r, const Tensor *tensor) {
+    while (!tensor->binding && !starts_history(tensor)) tensor = tensor->parent;
+    return tensor->binding ? r->bindings.at[tensor->binding - 1].requires_grad : tensor_requires_grad(tensor);
+}
+
 static Binding *add_binding(Recording *r, Tensor *actual, int argument, int grad_of, int same_as) {
     PUSH(&r->arena, r->bindings,
          (Binding){.argument = argument, .grad_of = grad_of, .same_as = same_as, .written = NONE});
     Binding *b = &LAST(r->bindings);
     b->actual = retain(actual);
     b->hole = retain(actual->hole);
-    b->requires_grad = tensor_requires_grad(actual);
+    b->requires_grad = required_grad(r, actual);
     b->ends_as_leaf = b->is_leaf = actual->is_leaf;
     return b;
 }
@@ -89,6 +95,7 @@ static Tensor *stand_in(Context *ctx, Tensor *actual, int argument, int grad_of)
     }
     Tensor *inside = tensor_new(
         ctx, (Value){input_for(ctx, actual, r->bindings.count), has_history(actual) ? severed(ctx) : NULL});
+    inside->made = actual->made;
     inside->is_leaf = actual->is_leaf;
     inside->was_leaf = actual->was_leaf;
     Binding *b = add_binding(r, actual, argument, grad_of, NONE);
@@ -162,7 +169,7 @@ static void note_grad_outcome(Context *ctx, Request *request, int i) {
     Recording *r = ctx->recording;
     Binding b = r->bindings.at[i];
     if (!b.inside || b.grad == GRAD_UNSEEN) return;
-    Tensor *grad = b.inside->grad;
+    Tensor *grad = usable_grad(b.inside);
     if (grad) recording_notice(ctx, grad, false);
     if (b.grad != GRAD_REPLACED_UNSEEN && grad == b.grad_seen) return;
     int source = !grad           ? NONE

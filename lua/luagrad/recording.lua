@@ -32,6 +32,15 @@ function recording.read(owner, key)
   return rawget(owner, key)
 end
 
+---Gives back the values that a recording first saw, so that a second try starts where the first did.
+---@param watches luagrad.Watch[]
+function recording.rewind(watches)
+  for _, watch in ipairs(watches) do
+    local set = type(watch.owner) == "function" and debug.setupvalue or rawset
+    set(watch.owner --[[@as any]], watch.key, watch.value)
+  end
+end
+
 ---Reads a field or upvalue. If a recording is in progress, it comes to depend on the value that it first saw there.
 function recording.watch(owner, key)
   local value, watches, watched = recording.read(owner, key), persistent.watches, persistent.watched

@@ -2,6 +2,7 @@
 -- the one that suits it or records another.
 
 local check = require("luagrad.check")
+local core = require("luagrad.core")
 local errors = require("luagrad.errors")
 local recording = require("luagrad.recording")
 local trace = require("luagrad.jit.trace")
@@ -25,7 +26,8 @@ local function advice_on_change(last, layout)
     return ("argument %d keeps changing: make it a tensor"):format(argument)
   elseif watch and type(watch.owner) == "function" then
     local name = debug.getupvalue(watch.owner --[[@as function]], watch.key)
-    return ("its upvalue '%s' keeps changing: make it a tensor, and write it with :assign"):format(name)
+    local remedy = core.is_tensor(watch.value) and "pass it as an argument, or" or "make it a tensor, and"
+    return ("its upvalue '%s' keeps changing: %s write it with :assign"):format(name, remedy)
   end
   return "the shapes of its arguments keep changing: pad them to a few sizes"
 end
@@ -42,8 +44,7 @@ end
 
 function Jitted:__call(...)
   if recording.is_active() then
-    trace.watch_upvalues(self._fn)
-    return self._fn(...)
+    return trace.inline(self._fn, ...)
   end
   local traces, layout, tensors = self._traces, tree.flatten({ ... }, select("#", ...))
   for i = 1, #traces do
@@ -67,7 +68,9 @@ end
 ---```
 ---@param ... any
 function Jitted:compile(...)
-  if recording.is_active() then
+  if getmetatable(self) ~= Jitted then
+    errors.raise("compile: is a method: call it with a colon")
+  elseif recording.is_active() then
     errors.raise("jit: cannot compile inside a function that is being recorded")
   end
   local layout, tensors = tree.flatten({ ... }, select("#", ...))

@@ -23,8 +23,9 @@ local MISMATCH, ALIASED = C.LG_MISMATCH, C.LG_ALIASED
 ---@field argument_pointers ffi.cdata*
 ---@field result_pointers ffi.cdata*
 
----Makes the recording in progress depend on the upvalues of `fn`.
-function trace.watch_upvalues(fn)
+-- Makes the recording in progress depend on the upvalues of `fn`, or of its `__call`.
+local function watch_upvalues(fn)
+  fn = type(fn) == "function" and fn or getmetatable(fn).__call
   if type(fn) == "function" then
     for number = 1, debug.getinfo(fn, "u").nups do
       recording.watch(fn, number)
@@ -48,12 +49,23 @@ local function pack(...)
   return { ... }, select("#", ...)
 end
 
+---Calls `fn` as a part of the recording in progress. As after a replay, its results share nothing with other tensors.
+---@return any ...
+function trace.inline(fn, ...)
+  watch_upvalues(fn)
+  local layout, results = tree.flatten(pack(fn(...)))
+  local copies = lists.map(results, function(result)
+    return core.cast(result, core.dtype(result))
+  end)
+  return unpack(tree.build(layout, copies), 1, layout.count)
+end
+
 local function declare_argument(tensor)
   return native.make(C.lg_record_argument, tensor)
 end
 
 local function run(fn, layout, tensors)
-  trace.watch_upvalues(fn)
+  watch_upvalues(fn)
   local stand_ins = lists.map(tensors, declare_argument)
   local arguments = tree.build(layout, stand_ins)
   local result_layout, results = tree.flatten(pack(fn(unpack(arguments, 1, layout.count))))
@@ -115,6 +127,7 @@ function trace.record(fn, layout, tensors)
     elseif status ~= ALIASED and not native.may_retry(status) then
       break
     end
+    recording.rewind(watches)
   end
   return native.fail()
 end
