@@ -1,11 +1,16 @@
 -- `lg.nn`: modules, their parameters and state, and the layers.
 
+local attention = require("luagrad.nn.layers.attention")
+local batch_norm = require("luagrad.nn.layers.batch_norm")
+local cells = require("luagrad.nn.layers.cells")
+local convolution = require("luagrad.nn.layers.convolution")
 local linear = require("luagrad.nn.layers.linear")
 local module = require("luagrad.nn.module")
 local named = require("luagrad.errors").named
 local normalization = require("luagrad.nn.layers.normalization")
 local plumbing = require("luagrad.nn.layers.plumbing")
-local spatial = require("luagrad.nn.layers.spatial")
+local pooling = require("luagrad.nn.layers.pooling")
+local recurrent = require("luagrad.nn.layers.recurrent")
 local state = require("luagrad.nn.state")
 
 ---@class luagrad.nn
@@ -15,15 +20,32 @@ local nn = {
   parameters = named("parameters", state.parameters),
   state_dict = named("state_dict", state.state_dict),
   load_state_dict = named("load_state_dict", state.load_state_dict),
+  init = require("luagrad.nn.initial"),
 
-  BatchNorm2d = normalization.BatchNorm2d,
-  Conv2d = spatial.Conv2d,
+  AdaptiveAvgPool2d = pooling.AdaptiveAvgPool2d,
+  AvgPool2d = pooling.AvgPool2d,
+  BatchNorm1d = batch_norm.BatchNorm1d,
+  BatchNorm2d = batch_norm.BatchNorm2d,
+  Conv1d = convolution.Conv1d,
+  Conv2d = convolution.Conv2d,
+  Conv3d = convolution.Conv3d,
+  ConvTranspose1d = convolution.ConvTranspose1d,
+  ConvTranspose2d = convolution.ConvTranspose2d,
   Dropout = plumbing.Dropout,
   Embedding = linear.Embedding,
   Flatten = plumbing.Flatten,
+  GRU = recurrent.GRU,
+  GRUCell = cells.GRUCell,
+  GroupNorm = normalization.GroupNorm,
+  Identity = plumbing.Identity,
+  InstanceNorm2d = batch_norm.InstanceNorm2d,
+  LSTM = recurrent.LSTM,
+  LSTMCell = cells.LSTMCell,
   LayerNorm = normalization.LayerNorm,
   Linear = linear.Linear,
-  MaxPool2d = spatial.MaxPool2d,
+  MaxPool2d = pooling.MaxPool2d,
+  MultiheadAttention = attention.MultiheadAttention,
+  RMSNorm = normalization.RMSNorm,
   Sequential = plumbing.Sequential,
 }
 

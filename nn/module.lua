@@ -2,6 +2,7 @@
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 local recording = require("luagrad.recording")
@@ -49,14 +50,35 @@ function Module:eval()
   return set_mode(self, false)
 end
 
-local function moved_copy(t, device)
-  local copy = t:detach():to(device)
+local function converted(t, convert)
+  local copy = convert(t:detach())
   if core.describe(t).was_leaf then
     copy.requires_grad = true -- so that a frozen parameter stays a parameter
     copy.requires_grad = t.requires_grad
-    copy.grad = t.grad and t.grad:to(device)
+    copy.grad = t.grad and convert(t.grad:detach())
   end
   return copy
+end
+
+-- Makes all the copies before it replaces any, so that a failure changes nothing.
+local function replace_tensors(root, is_chosen, convert)
+  local copies, places = {}, {}
+  walk.tensors(root, function(t, _, owner, key)
+    if is_chosen(t) then
+      local id = core.describe(t).id
+      copies[id] = copies[id] or converted(t, convert)
+      places[#places + 1] = { owner = owner, key = key, old = t, new = copies[id] }
+    end
+  end)
+  for _, place in ipairs(places) do
+    place.owner[place.key], state.replaced[place.old] = place.new, true
+  end
+  walk.tables(root, function(node)
+    if is_module(node) and #places > 0 then
+      node._edition = node._edition + 1
+    end
+  end)
+  return root
 end
 
 ---Replaces every tensor within this module by a copy on `device`, and returns it. Make its optimizer afterwards.
@@ -67,15 +89,28 @@ end
 ---@return luagrad.Module
 function Module:to(device)
   check.device(device, "the device")
-  local copies = {}
-  walk.tensors(self, function(t, _, owner, key)
-    if t.device ~= device then
-      local id = core.describe(t).id
-      copies[id] = copies[id] or moved_copy(t, device)
-      owner[key] = copies[id]
-    end
+  return replace_tensors(self, function(t)
+    return t.device ~= device
+  end, function(t)
+    return t:to(device)
   end)
-  return self
+end
+
+---Replaces every float tensor within this module by a copy of `dtype`, and returns it. Make its optimizer afterwards.
+---```lua
+---nn.Linear(2, 2):cast("float64").weight.dtype --> "float64"
+---```
+---@param dtype luagrad.DType
+---@return luagrad.Module
+function Module:cast(dtype)
+  if not dtypes.is_float(check.dtype(dtype, "the dtype")) then
+    errors.raise("the dtype must be a float type, not %s", dtype)
+  end
+  return replace_tensors(self, function(t)
+    return t.dtype ~= dtype and dtypes.is_float(t.dtype)
+  end, function(t)
+    return t:cast(dtype)
+  end)
 end
 
 local function with_commas(count)
@@ -125,6 +160,7 @@ end
 local function call(self, ...)
   local forward = self.forward or errors.raise("the module %s has no forward method", getmetatable(self).module_name)
   realize_once(self)
+  recording.watch(self, "_edition") -- a recording holds the tensors that `to` and `cast` replace
   return forward(self, ...)
 end
 
@@ -140,7 +176,7 @@ local function instance_metatable(class, name)
   function metatable.__newindex(self, key, value)
     if key == "training" then
       recording.watch(self, "_training")
-      key = "_training"
+      key, value = "_training", check.boolean(value, "training")
     end
     rawset(self, key, value)
   end
@@ -161,13 +197,40 @@ function module.define(name)
   local class = {}
   local metatable = instance_metatable(class, check.string(name, "the name"))
   local construct = errors.named(name, function(_, ...)
-    local self = setmetatable({ _training = true }, metatable)
+    local self = setmetatable({ _training = true, _edition = 1 }, metatable)
     if self.init then
       self:init(...)
     end
     return self
   end)
   return setmetatable(class, { __index = Module, __call = construct })
+end
+
+-- Lua drops extra arguments, and PyTorch's users are used to passing options by position.
+local function without_extra_arguments(init)
+  local most = debug.getinfo(init, "u").nparams - 1
+  return function(self, ...)
+    if select("#", ...) > most then
+      errors.raise("takes at most %d argument(s), not %d", most, select("#", ...))
+    end
+    return init(self, ...)
+  end
+end
+
+---Makes the class of one of the library's own layers, whose name is on the errors of its `forward`.
+---@param name string
+---@return luagrad.Module
+function module.layer(name)
+  local class = module.define(name)
+  getmetatable(class).__newindex = function(_, key, value)
+    if key == "init" then
+      value = without_extra_arguments(value)
+    elseif key == "forward" then
+      value = errors.named(name, value, check.receiver)
+    end
+    rawset(class, key, value)
+  end
+  return class
 end
 
 return module

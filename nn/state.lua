@@ -11,6 +11,10 @@ local walk = require("luagrad.nn.walk")
 
 local state = {}
 
+---The tensors that a module has swapped for copies, and that an optimizer would train in vain.
+---@type table<luagrad.Tensor, boolean>
+state.replaced = setmetatable({}, { __mode = "k" })
+
 ---A new leaf with the values of `t`, for a module to learn.
 ---```lua
 ---nn.parameter(lg.ones(3)).requires_grad --> true

@@ -2,6 +2,7 @@
 -- an underscore. Paths are PyTorch's, so list items count from 0 in them: `layers.0.weight`.
 
 local core = require("luagrad.core")
+local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 
 local walk = {}
@@ -18,33 +19,38 @@ function walk.keys(node)
   return keys
 end
 
--- `open` holds the tables on the way down, so that a reference back to one ends there.
-local function descend(node, prefix, open, on_table, on_tensor)
-  open[node] = true
-  on_table(node)
+local MOST_NESTING = 100
+
+-- `closed` holds the tables not to enter: those on the way down, and unless `every_path` is set, all that were seen.
+local function descend(node, prefix, depth, visitor, closed)
+  if depth > MOST_NESTING then
+    errors.raise("tables are nested more than %d deep, which is the limit", MOST_NESTING)
+  end
+  closed[node] = true
+  visitor.on_table(node)
   for _, key in ipairs(walk.keys(node)) do
-    local child, path = node[key], prefix .. (type(key) == "number" and key - 1 or key)
+    local child, name = node[key], type(key) == "number" and key - 1 or key
     if core.is_tensor(child) then
-      on_tensor(child, path, node, key)
-    elseif type(child) == "table" and not open[child] then
-      descend(child, path .. ".", open, on_table, on_tensor)
+      visitor.on_tensor(child, prefix .. name, node, key)
+    elseif type(child) == "table" and not closed[child] then
+      descend(child, prefix .. name .. ".", depth + 1, visitor, closed)
     end
   end
-  open[node] = nil
+  closed[node] = not visitor.every_path
 end
 
 local function ignore() end
 
----Calls `visit` on `root` and on each table within it.
+---Calls `visit` once on `root` and on each table within it.
 ---@param visit fun(node: table)
 function walk.tables(root, visit)
-  descend(root, "", {}, visit, ignore)
+  descend(root, "", 1, { on_table = visit, on_tensor = ignore }, {})
 end
 
 ---Calls `visit` for each path to a tensor, so twice for a tied weight.
 ---@param visit fun(t: luagrad.Tensor, path: string, owner: table, key: any)
 function walk.tensors(root, visit)
-  descend(root, "", {}, ignore, visit)
+  descend(root, "", 1, { on_table = ignore, on_tensor = visit, every_path = true }, {})
 end
 
 ---Each tensor once, in order.
@@ -52,12 +58,13 @@ end
 ---@return luagrad.Tensor[]
 function walk.list_tensors(root, accept)
   local tensors, seen = {}, {}
-  walk.tensors(root, function(t)
+  local function on_tensor(t)
     local info = core.describe(t)
     if not seen[info.id] and (not accept or accept(info)) then
       seen[info.id], tensors[#tensors + 1] = true, t
     end
-  end)
+  end
+  descend(root, "", 1, { on_table = ignore, on_tensor = on_tensor }, {})
   return tensors
 end
 

@@ -12,8 +12,8 @@ local module = require("luagrad.nn.module")
 local Sequential = module.define("Sequential")
 
 ---@param layers (luagrad.Module|function)[]
-function Sequential:init(layers)
-  if type(layers) ~= "table" or getmetatable(layers) then
+function Sequential:init(layers, ...)
+  if type(layers) ~= "table" or getmetatable(layers) or select("#", ...) > 0 then
     errors.raise("give the layers as one list: Sequential({ a, b })")
   end
   for i = 1, #check.list(layers, "the layers") do
@@ -32,7 +32,7 @@ end
 ---```lua
 ---nn.Flatten()(lg.zeros(5, 3, 2)).shape --> {5, 6}
 ---```
-local Flatten = module.define("Flatten")
+local Flatten = module.layer("Flatten")
 
 ---@param first? integer 2 by default
 ---@param last? integer -1 by default
@@ -48,7 +48,7 @@ end
 ---```lua
 ---nn.Dropout(0.75)(lg.ones(100)):max() --> 4
 ---```
-local Dropout = module.define("Dropout")
+local Dropout = module.layer("Dropout")
 
 ---@param p? number 0.5 by default
 function Dropout:init(p)
@@ -60,4 +60,14 @@ function Dropout:forward(x)
   return lg.dropout(x, self.p, { training = self.training })
 end
 
-return { Sequential = Sequential, Flatten = Flatten, Dropout = Dropout }
+---Returns its input. It stands in for a layer that is not wanted.
+---```lua
+---nn.Identity()(lg.ones(2)) --> {1, 1}
+---```
+local Identity = module.layer("Identity")
+
+function Identity:forward(x)
+  return x
+end
+
+return { Identity = Identity, Sequential = Sequential, Flatten = Flatten, Dropout = Dropout }

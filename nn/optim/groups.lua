@@ -38,13 +38,14 @@ local function as_groups(model)
   return has_groups and check.list(model, "a list with groups in it") and listed or { { params = model } }
 end
 
----Each parameter once, with the settings of its group.
----@return { parameter: luagrad.Tensor, group: { lr_scale: number, weight_decay: number } }[]
-function groups.assign(model, weight_decay)
+---Each parameter once, with its group: its `number`, its `lr_scale`, and the optimizer's `options` as it amends them.
+---@return table[]
+function groups.assign(model, opts)
   local members, group_of = {}, {}
   for number, listed in ipairs(as_groups(model)) do
     local given = group_options(listed)
-    local group = { lr_scale = given.lr_scale, weight_decay = given.weight_decay or weight_decay }
+    local amended = setmetatable({ weight_decay = given.weight_decay }, { __index = opts })
+    local group = { number = number, lr_scale = given.lr_scale, options = amended }
     for _, parameter in ipairs(state.parameters({ given.params })) do
       local id = core.describe(parameter).id
       if group_of[id] then

@@ -1,36 +1,39 @@
 -- What all optimizers share. Each supplies a rule: the tensors that it keeps for a parameter, the scalars that it
--- derives from the rate and the step count, and the update. All of that is tensors, so a step can be replayed.
+-- derives from the rate and the step count, and the update. All of that is tensors, so a step can be replayed. A rule
+-- sees half floats as float32, in which neither eps nor a squared gradient underflows.
 --
 -- As in PyTorch, a parameter counts only the steps in which it had a gradient. Nearly always that is all of them, so
 -- parameters share one count and one set of scalars until they first sit out a step.
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local groups = require("luagrad.optim.groups")
 local lg = require("luagrad")
 local lists = require("luagrad.lists")
 local native = require("luagrad.native")
+local operands = require("luagrad.operands")
 local recording = require("luagrad.recording")
 local state = require("luagrad.nn.state")
-local walk = require("luagrad.nn.walk")
 
 local optimizer = {}
 
 ---@class luagrad.OptimizerRule
----@field new_state fun(parameter: luagrad.Tensor, opts: table): table<string, luagrad.Tensor>
----@field scalars fun(lr: luagrad.Tensor, step: luagrad.Tensor, opts: table): table
----@field update fun(parameter: luagrad.Tensor, grad: luagrad.Tensor, state: table, scalars: table, opts: table)
+---@field state_names fun(opts: table): string[] of the tensors to keep, which start as zeros in the parameter's shape
+---@field scalars fun(lr: luagrad.Tensor, step: luagrad.Tensor, opts: table): table numbers, 0-d tensors, or false
+---@field update fun(weight, grad, kept: table, scalars: table, opts: table): luagrad.Tensor gives the new weight
+---@field check? fun(parameter: luagrad.Tensor) refuses what the rule cannot train
 
 ---@class luagrad.Optimizer
 ---@field lr number the learning rate; settable, to a number or a tensor, without a new recording
 ---@field package _rule luagrad.OptimizerRule
----@field package _options table
 ---@field package _members table[]
 ---@field package _tensors { lr: luagrad.Tensor, step: luagrad.Tensor, skipped: luagrad.Tensor, state: table[] }
 local Optimizer = errors.namespace(check.receiver)
 
----Forgets the parameters' gradients, which `backward` would otherwise add to.
+---Forgets the parameters' gradients, which `backward` would otherwise add to. To accumulate the gradients of several
+---batches, call `backward` on each and this only after the step.
 ---```lua
 ---local w = lg.ones({ 1 }, { requires_grad = true })
 ---w:sum():backward()
@@ -43,36 +46,57 @@ function Optimizer:zero_grad()
   end
 end
 
+-- They are worked out in float64, where `1 - beta ^ step` keeps its digits.
+local function derive_scalars(self, member, step)
+  local lr, scalars = self._tensors.lr, {}
+  local derived = self._rule.scalars(lr * member.group.lr_scale, step, member.group.options)
+  for _, name in ipairs(lists.sorted_keys(derived)) do
+    scalars[name] = derived[name] and operands.to_tensor(derived[name], member.dtype, lr.device) or nil
+  end
+  return scalars
+end
+
 local function scalars_for(self, i, shared)
   local tensors, member = self._tensors, self._members[i]
-  local function derive(step)
-    return self._rule.scalars(tensors.lr * member.group.lr_scale, step, self._options)
-  end
   if recording.watch(member, "has_skipped") then
-    return derive(tensors.step - tensors.skipped[i])
+    return derive_scalars(self, member, tensors.step - tensors.skipped[i])
   end
-  shared[member.group] = shared[member.group] or derive(tensors.step)
-  return shared[member.group]
+  shared[member.sharing] = shared[member.sharing] or derive_scalars(self, member, tensors.step)
+  return shared[member.sharing]
+end
+
+local function update(self, i, grad, scalars, written)
+  local member, kept = self._members[i], self._tensors.state[i]
+  local parameter, opts = member.parameter, member.group.options
+  local weight, slope = core.convert(parameter, member.dtype), core.convert(grad, member.dtype)
+  parameter:assign(self._rule.update(weight, opts.maximize and -slope or slope, kept, scalars, opts))
+  written[#written + 1] = parameter
+  for _, name in ipairs(member.state_names) do
+    written[#written + 1] = kept[name]
+  end
+end
+
+local function check_members(self)
+  for _, member in ipairs(self._members) do
+    if state.replaced[member.parameter] and not member.parameter.grad then
+      errors.raise("the model's :to or :cast has replaced these parameters: make the optimizer after calling it")
+    end
+  end
 end
 
 local function update_all(self)
-  local tensors, shared, skips = self._tensors, {}, lists.filled(#self._members, 0)
+  check_members(self)
+  local tensors, shared, skips, has_skips = self._tensors, {}, lists.filled(#self._members, 0), false
   local written = { tensors.step:assign(tensors.step + 1) }
   for i, member in ipairs(self._members) do
-    local parameter, decay = member.parameter, member.group.weight_decay
-    local grad = parameter.requires_grad and parameter.grad
+    local grad = member.parameter.requires_grad and member.parameter.grad
     if grad then
-      grad = decay > 0 and grad + decay * parameter or grad
-      self._rule.update(parameter, grad, tensors.state[i], scalars_for(self, i, shared), self._options)
-      written[#written + 1] = parameter
-      for _, name in ipairs(member.state_names) do
-        written[#written + 1] = tensors.state[i][name]
-      end
+      update(self, i, grad, scalars_for(self, i, shared), written)
     else
-      member.has_skipped, skips[i], skips.any = true, 1, true
+      member.has_skipped, skips[i], has_skips = true, 1, true
     end
   end
-  if skips.any then
+  if has_skips then
     written[#written + 1] = tensors.skipped:assign(tensors.skipped + lg.tensor(skips, { device = tensors.step.device }))
   end
   core.realize(written)
@@ -98,7 +122,7 @@ function Optimizer:state_dict()
   return state.state_dict(self._tensors)
 end
 
----Carries on from a snapshot of an optimizer like this one.
+---Carries on from a snapshot of an optimizer that was made with the same parameters and options.
 ---```lua
 ---local model = nn.Linear(3, 2)
 ---local opt = optim.Adam(model)
@@ -107,11 +131,13 @@ end
 ---```
 ---@param tensors table<string, luagrad.Tensor>
 ---@param opts? { strict: boolean?, prefix: string? } as for `nn.load_state_dict`
+---@return string[] missing, string[] extra
 function Optimizer:load_state_dict(tensors, opts)
-  state.load_state_dict(self._tensors, tensors, opts)
+  local missing, extra = state.load_state_dict(self._tensors, tensors, opts)
   for i, skipped in ipairs(self._tensors.skipped:totable()) do
     self._members[i].has_skipped = self._members[i].has_skipped or skipped > 0 or nil
   end
+  return missing, extra
 end
 
 local set_rate = errors.named("lr", function(self, rate)
@@ -131,21 +157,36 @@ function metatable.__newindex(self, key, value)
   set_rate(self, value)
 end
 
+local function new_state(member)
+  local kept = {}
+  for _, name in ipairs(member.state_names) do
+    kept[name] = member.parameter:zeros_like({ dtype = member.dtype })
+  end
+  return kept
+end
+
 ---@param rule luagrad.OptimizerRule
 ---@param model table
 ---@param opts table checked options, with `lr` and `weight_decay`
 ---@return luagrad.Optimizer
 function optimizer.new(rule, model, opts)
-  local members = groups.assign(model, opts.weight_decay)
+  local members, state_names = groups.assign(model, opts), rule.state_names(opts)
+  for _, member in ipairs(members) do
+    check.same_device(members[1].parameter, member.parameter)
+    if rule.check then
+      rule.check(member.parameter)
+    end
+    member.dtype, member.state_names = dtypes.working(member.parameter.dtype), state_names
+    member.sharing = member.group.number .. member.dtype
+  end
   local scalar = { dtype = "float64", device = members[1].parameter.device }
-  local tensors =
-    { lr = lg.full({}, opts.lr, scalar), step = lg.zeros({}, scalar), skipped = lg.zeros({ #members }, scalar) }
-  tensors.state = lists.map(members, function(member)
-    local kept = rule.new_state(member.parameter, opts)
-    member.state_names = walk.keys(kept)
-    return kept
-  end)
-  return setmetatable({ _rule = rule, _options = opts, _members = members, _tensors = tensors }, metatable)
+  local tensors = {
+    lr = lg.full({}, opts.lr, scalar),
+    step = lg.zeros({}, scalar),
+    skipped = lg.zeros({ #members }, scalar),
+    state = lists.map(members, new_state),
+  }
+  return setmetatable({ _rule = rule, _members = members, _tensors = tensors }, metatable)
 end
 
 return optimizer

@@ -4,6 +4,7 @@ local check = require("luagrad.check")
 local errors = require("luagrad.errors")
 local optimizer = require("luagrad.optim.optimizer")
 local options = require("luagrad.options")
+local terms = require("luagrad.optim.terms")
 
 local sgd_options = options.define({
   lr = { check.non_negative, 1e-3 },
@@ -11,26 +12,31 @@ local sgd_options = options.define({
   dampening = { check.fraction, 0 },
   nesterov = { check.boolean, false },
   weight_decay = { check.non_negative, 0 },
+  maximize = { check.boolean, false },
 })
 
 local rule = {}
 
-function rule.new_state(parameter, opts)
-  return { momentum_buffer = opts.momentum > 0 and parameter:zeros_like() or nil }
+function rule.state_names(opts)
+  return { opts.momentum > 0 and "momentum_buffer" or nil }
 end
 
--- The first gradient enters the buffer undamped.
 function rule.scalars(lr, step, opts)
-  return { lr = lr, intake = opts.dampening > 0 and 1 - step:gt(1):cast(lr.dtype) * opts.dampening }
+  return {
+    lr = lr,
+    decay = terms.decay(opts),
+    momentum = opts.momentum > 0 and opts.momentum,
+    intake = opts.dampening > 0 and 1 - step:gt(1):cast(lr.dtype) * opts.dampening, -- the first gradient is not damped
+  }
 end
 
-function rule.update(parameter, grad, state, scalars, opts)
-  local direction, buffer = grad, state.momentum_buffer
+function rule.update(weight, grad, kept, scalars, opts)
+  local direction, buffer = terms.decayed(grad, weight, scalars.decay), kept.momentum_buffer
   if buffer then
-    buffer:assign(opts.momentum * buffer + (scalars.intake and scalars.intake * grad or grad))
-    direction = opts.nesterov and grad + opts.momentum * buffer or buffer
+    buffer:assign(scalars.momentum * buffer + (scalars.intake and scalars.intake * direction or direction))
+    direction = opts.nesterov and direction + scalars.momentum * buffer or buffer
   end
-  parameter:assign(parameter - scalars.lr * direction)
+  return weight - scalars.lr * direction
 end
 
 ---@class luagrad.SGDOptions
@@ -39,6 +45,7 @@ end
 ---@field dampening? number 0 by default
 ---@field nesterov? boolean
 ---@field weight_decay? number the share of the parameter that is added to its gradient; 0 by default
+---@field maximize? boolean whether to climb the gradient
 
 ---Makes an SGD optimizer.
 ---```lua
