@@ -167,6 +167,8 @@ LG_API int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *
 /* Schedules and compiles. The recording is over whatever the status. */
 LG_API int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results);
 LG_API void lg_record_cancel(lg_context *ctx);
+/* Cancels for a function that failed. LG_ALIASED: it saw one tensor as two, which another try would not. */
+LG_API int lg_record_abandon(lg_context *ctx);
 /* Whether the arguments' shapes, dtypes, devices and aliasing, `no_grad`, and `requires_grad` and the
  * presence of a grad wherever the recording looked at them, are as they were. */
 LG_API bool lg_replay_fits(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments);

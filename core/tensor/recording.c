@@ -207,17 +207,38 @@ static Request request_for(Context *ctx, int count, const lg_handle *const *resu
     return request;
 }
 
+/* Ends the recording, which the caller holds, and fails if it took one tensor for two. */
+static void close_unless_aliased(Context *ctx, const Recording *r) {
+    Tensor **tensors = NEW(&ctx->scratch, Tensor *, r->bindings.count);
+    FOR(i, r->bindings.count) tensors[i] = hold(ctx, r->bindings.at[i].actual);
+    lg_record_cancel(ctx);
+    if (bindings_collide(ctx, r, tensors, true))
+        fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");
+}
+
+static int abandon(Context *ctx) {
+    ENTER(ctx);
+    if (!ctx->recording) fail(ctx, "nothing is being recorded");
+    Recording *r = hold(ctx, ctx->recording);
+    Request unused = {0};
+    EACH(b, r->bindings) note_write(ctx, &unused, b);
+    close_unless_aliased(ctx, r);
+    return leave(ctx);
+}
+
+int lg_record_abandon(lg_context *ctx) {
+    int status = abandon(ctx);
+    lg_record_cancel(ctx);
+    return status;
+}
+
 static int finish(Context *ctx, lg_replayer *out, int count, const lg_handle *const *results) {
     ENTER(ctx);
     if (!ctx->recording) fail(ctx, "nothing is being recorded");
     Recording *r = hold(ctx, ctx->recording);
     Request request = request_for(ctx, count, results);
-    Tensor **tensors = NEW(&ctx->scratch, Tensor *, r->bindings.count);
-    FOR(i, r->bindings.count) tensors[i] = hold(ctx, r->bindings.at[i].actual);
     EACH(root, request.roots) hold(ctx, *root);
-    lg_record_cancel(ctx);
-    if (bindings_collide(ctx, r, tensors, true))
-        fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");
+    close_unless_aliased(ctx, r);
     if (request.roots.count) r->replay = retain(replay_new(ctx, &request));
     *out = (lg_replayer){retain(r), ctx};
     context_retain(ctx);

@@ -111,6 +111,7 @@ int lg_record_begin(lg_context *ctx);
 int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *argument);
 int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results);
 void lg_record_cancel(lg_context *ctx);
+int lg_record_abandon(lg_context *ctx);
 _Bool lg_replay_fits(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments);
 int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments,
   lg_handle *const *results);

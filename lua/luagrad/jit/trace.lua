@@ -89,47 +89,56 @@ local function pcall_without_yielding(fn, ...)
   return unpack(outcome, 1, 3)
 end
 
-local function run_recorded(fn, layout, tensors)
+local function raise_again(problem)
+  if type(problem) == "string" and problem:find("attempt to yield across", 1, true) then
+    errors.raise("jit: the function cannot yield")
+  end
+  error(problem, 0)
+end
+
+local function finish(layout, tensors, result_layout, results, watches)
+  local replayer = context.Replayer()
+  local status = C.lg_record_end(context.pointer, replayer, #results, native.inputs(results))
+  return status,
+    {
+      replayer = replayer,
+      watches = watches,
+      arguments = layout,
+      results = result_layout,
+      result_count = #results,
+      argument_pointers = native.inputs(tensors),
+      result_pointers = native.outputs(results),
+    }
+end
+
+-- An argument may turn out to be a tensor that `fn` also reaches by itself, which only a second try knows from the
+-- start. Until then, what `fn` does is not to be trusted, its errors included.
+local function try_recording(fn, layout, tensors, may_retry)
   native.call(C.lg_record_begin)
   recording.start()
   local ok, outcome, results = pcall_without_yielding(run, fn, layout, tensors)
   local watches = recording.stop()
   local rebound = restore_rebound_upvalues(watches)
-  if ok and not rebound then
-    return outcome, results, watches
-  end
-  C.lg_record_cancel(context.pointer)
-  if ok then
+  if ok and rebound then
+    C.lg_record_cancel(context.pointer)
     errors.raise("jit: the function rebinds its upvalue '%s' to a tensor, which is not replayed: use :assign", rebound)
-  elseif type(outcome) == "string" and outcome:find("attempt to yield across", 1, true) then
-    errors.raise("jit: the function cannot yield")
+  elseif ok then
+    local status, recorded = finish(layout, tensors, outcome, results, watches)
+    if status == C.LG_OK then
+      return recorded
+    elseif not (may_retry and (status == ALIASED or native.may_retry(status))) then
+      native.fail()
+    end
+  elseif C.lg_record_abandon(context.pointer) ~= ALIASED or not may_retry then
+    raise_again(outcome)
   end
-  error(outcome, 0)
+  recording.rewind(watches)
 end
 
 ---Records `fn` for these arguments. Nothing runs, and no tensor changes.
 ---@return luagrad.Trace
 function trace.record(fn, layout, tensors)
-  for _ = 1, 2 do
-    local result_layout, results, watches = run_recorded(fn, layout, tensors)
-    local replayer = context.Replayer()
-    local status = C.lg_record_end(context.pointer, replayer, #results, native.inputs(results))
-    if status == C.LG_OK then
-      return {
-        replayer = replayer,
-        watches = watches,
-        arguments = layout,
-        results = result_layout,
-        result_count = #results,
-        argument_pointers = native.inputs(tensors),
-        result_pointers = native.outputs(results),
-      }
-    elseif status ~= ALIASED and not native.may_retry(status) then
-      break
-    end
-    recording.rewind(watches)
-  end
-  return native.fail()
+  return try_recording(fn, layout, tensors, true) or try_recording(fn, layout, tensors, false) --[[@as luagrad.Trace]]
 end
 
 ---The first watched value that has changed since the recording, if any.
