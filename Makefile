@@ -13,8 +13,9 @@ LINTERS = stylua=2.5.2 lua-language-server=3.17.1
 sources = $(shell find $(wildcard backends bench core examples lua nn spec tools) -name '$(1)' | sort)
 need = tools/need-packages $(BUILD_PACKAGES) $(1)
 configure = cmake -S . -B $(1) $(2) >/dev/null
+write_reference = rm -rf $(1)/reference && mkdir $(1)/reference && $(1)/bin/luagrad tools/reference.lua $(1)/reference
 
-.PHONY: all demo test bench lint format declarations clean
+.PHONY: all demo test bench lint format declarations reference clean
 .NOTPARALLEL:
 
 all:
@@ -47,6 +48,8 @@ lint:
 	@tools/need-linters $(BUILD)/linters $(LINTERS)
 	@$(call configure,$(BUILD)/lint,-DLUAGRAD_WERROR=ON -DLUAGRAD_TESTS=ON -DLUAGRAD_TOOLS=ON)
 	@cmake --build $(BUILD)/lint --target all check_declarations
+	@echo reference && $(call write_reference,$(BUILD)/lint)
+	@diff -ru docs/reference $(BUILD)/lint/reference || { echo 'docs/reference is out of date: run make reference'; false; }
 	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(call sources,*.[ch])
 	@echo stylua && stylua --check $(call sources,*.lua)
 	@echo luacheck && luacheck --quiet $(call sources,*.lua)
@@ -64,6 +67,10 @@ declarations:
 	@$(call need,libclang-19-dev)
 	@$(call configure,$(BUILD)/lint,-DLUAGRAD_TOOLS=ON)
 	@cmake --build $(BUILD)/lint --target declarations
+
+reference: all
+	@$(call write_reference,$(BUILD))
+	@rm -rf docs/reference && mv $(BUILD)/reference docs/reference
 
 clean:
 	rm -rf $(BUILD)

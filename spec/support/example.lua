@@ -1,0 +1,30 @@
+-- Runs an example from a doc comment or a page, with `lg`, `nn` and `optim` in scope. A line `expressions --> values`
+-- asserts those values, with tensors and lists shown as nested braces and numbers to four significant digits. A line
+-- `statement --> error: words` asserts an error that has those words.
+
+local assert = require("luassert")
+local expect = require("spec.support.expect")
+local lg = require("luagrad")
+
+local function gives(wanted, ...)
+  local parts = {}
+  for i = 1, select("#", ...) do
+    parts[i] = expect.show((select(i, ...)), 4)
+  end
+  assert.are.equal(wanted, table.concat(parts, ", "))
+end
+
+local function to_assertion(code, outcome)
+  local words = outcome:match("^error: (.*)")
+  if not words then
+    return ("_gives(%q, %s)"):format(outcome, code)
+  end
+  return ("_raises(function() %s end, %q)"):format(loadstring("return " .. code) and "return " .. code or code, words)
+end
+
+return function(example)
+  local code = example:gsub("([^\n]*) %-%-> ([^\n]*)", to_assertion)
+  local scope = { lg = lg, nn = lg.nn, optim = lg.optim, _gives = gives, _raises = expect.raises }
+  lg.seed(1) -- so that no example depends on those before it
+  setfenv(assert(loadstring(code, "=example")), setmetatable(scope, { __index = _G }))()
+end
