@@ -13,7 +13,7 @@ describe("an error", function()
     local message = raises(function()
       lg.ones(2):lerp(lg.ones(3), 0.5)
     end)
-    assert.are.equal(("spec/bad_input_spec.lua:%d: lerp: shapes {3} and {2} do not broadcast"):format(line), message)
+    assert.are.equal(("spec/bad_input_spec.lua:%d: lerp: shapes {2} and {3} do not broadcast"):format(line), message)
   end)
 
   it("keeps the operation when a tail call has taken the line", function()
@@ -116,19 +116,11 @@ describe("an error", function()
     end, "memory")
   end)
 
-  it("for an argument of the wrong type never comes from inside the library", function()
-    local wrong, faults = { "text", false, {}, 0 / 0, print, lg.ones(2, 2, { device = "interp" }) }, {}
-    for name, fn in pairs(lg) do
-      for first = 0, type(fn) == "function" and name ~= "free" and name ~= "no_grad" and #wrong or -1 do
-        for second = 0, #wrong do
-          local ok, message = pcall(fn, wrong[first], wrong[second], wrong[second])
-          faults[name] = faults[name]
-            or not ok and not message:find("^spec/bad_input_spec.lua:%d+: " .. name) and message
-            or nil
-        end
-      end
-    end
-    assert.are.same({}, faults)
+  it("for any one spoiled argument of any public function is clear, and at the caller's line", function()
+    local command = "LUAGRAD_DEVICE=interp timeout 600 %s spec/support/sweep.lua 2>/dev/null"
+    local output, status = system.run(command:format(system.LUAGRAD))
+    assert.are.equal(0, status, output)
+    assert.is_true(tonumber((assert(output:match("^(%d+) calls\n$"), output))) > 20000)
   end)
 end)
 

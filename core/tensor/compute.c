@@ -75,7 +75,8 @@ int lg_to_device(lg_context *ctx, lg_handle *out, const lg_handle *a, int device
 }
 
 static Op checked_combine(Context *ctx, int op, const Node *x) {
-    bool is_arithmetic = (op == OP_ADD || op == OP_MUL) && x->dtype != BOOL;
+    bool is_arithmetic = op == OP_ADD || op == OP_MUL;
+    if (is_arithmetic && x->dtype == BOOL) fail(ctx, "not defined for bools: cast them to a number type");
     if (!is_arithmetic && op != OP_MAX && op != OP_MIN)
         fail(ctx, "op %d cannot combine %s", op, dtypes[x->dtype].name);
     return op;

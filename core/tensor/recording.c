@@ -207,13 +207,19 @@ static Request request_for(Context *ctx, int count, const lg_handle *const *resu
     return request;
 }
 
-/* Ends the recording, which the caller holds, and fails if it took one tensor for two. */
+/* Ends the recording, which the caller holds, and fails if it took one tensor for two. A try that ended in an
+ * error may not have met all such tensors, so the next keeps the pins of this one too. */
 static void close_unless_aliased(Context *ctx, const Recording *r) {
     Tensor **tensors = NEW(&ctx->scratch, Tensor *, r->bindings.count);
-    FOR(i, r->bindings.count) tensors[i] = hold(ctx, r->bindings.at[i].actual);
+    bool *pinned = NEW(&ctx->scratch, bool, r->bindings.count);
+    FOR(i, r->bindings.count) {
+        tensors[i] = hold(ctx, r->bindings.at[i].actual);
+        pinned[i] = tensors[i]->pinned;
+    }
     lg_record_cancel(ctx);
-    if (bindings_collide(ctx, r, tensors, true))
-        fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");
+    if (!bindings_collide(ctx, r, tensors, true)) return;
+    FOR(i, r->bindings.count) tensors[i]->pinned |= pinned[i];
+    fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");
 }
 
 static int abandon(Context *ctx) {

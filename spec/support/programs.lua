@@ -5,6 +5,7 @@
 
 local Random = require("spec.support.random")
 local lg = require("luagrad")
+local lists = require("luagrad.lists")
 
 local programs = {}
 
@@ -67,7 +68,7 @@ function steps.choose(p, t)
 end
 
 function steps.permute(p, t)
-  return t:permute(p:shuffled(lg.range(1, t.ndim, { device = "interp" }):totable()))
+  return t:permute(p:shuffled(lists.range(1, t.ndim)))
 end
 
 function steps.reshape(p, t)

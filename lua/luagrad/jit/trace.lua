@@ -13,6 +13,7 @@ local trace = {}
 
 local C = context.C
 local MISMATCH, ALIASED = C.LG_MISMATCH, C.LG_ALIASED
+local MOST_TRIES = 32
 
 ---@class luagrad.Trace
 ---@field replayer ffi.cdata*
@@ -111,9 +112,10 @@ local function finish(layout, tensors, result_layout, results, watches)
     }
 end
 
--- An argument may turn out to be a tensor that `fn` also reaches by itself, which only a second try knows from the
+-- An argument may turn out to be a tensor that `fn` also reaches by itself, which only another try knows from the
 -- start. Until then, what `fn` does is not to be trusted, its errors included.
-local function try_recording(fn, layout, tensors, may_retry)
+local function try_recording(fn, layout, tensors, tries)
+  local may_retry = tries < MOST_TRIES
   native.call(C.lg_record_begin)
   recording.start()
   local ok, outcome, results = pcall_without_yielding(run, fn, layout, tensors)
@@ -126,7 +128,7 @@ local function try_recording(fn, layout, tensors, may_retry)
     local status, recorded = finish(layout, tensors, outcome, results, watches)
     if status == C.LG_OK then
       return recorded
-    elseif not (may_retry and (status == ALIASED or native.may_retry(status))) then
+    elseif not (may_retry and (status == ALIASED or tries == 1 and native.may_retry(status))) then
       native.fail()
     end
   elseif C.lg_record_abandon(context.pointer) ~= ALIASED or not may_retry then
@@ -138,7 +140,12 @@ end
 ---Records `fn` for these arguments. Nothing runs, and no tensor changes.
 ---@return luagrad.Trace
 function trace.record(fn, layout, tensors)
-  return try_recording(fn, layout, tensors, true) or try_recording(fn, layout, tensors, false) --[[@as luagrad.Trace]]
+  local recorded, tries = nil, 0
+  while not recorded do
+    tries = tries + 1
+    recorded = try_recording(fn, layout, tensors, tries)
+  end
+  return recorded
 end
 
 ---The first watched value that has changed since the recording, if any.
