@@ -13,7 +13,7 @@ local shapes = require("luagrad.shapes")
 local init = errors.namespace()
 
 local function write(t, values)
-  return native.without_grad(lg.assign, t, values)
+  return native.without_grad(lg.assign, check.tensor(t, "the first argument"), values)
 end
 
 local function working(t)

@@ -27,8 +27,13 @@ local function is_group(value)
   return is_plain(value) and value.params
 end
 
+-- What tells a lone group from a model that has a field called `params`.
+local function has_settings(group)
+  return group.lr_scale or group.weight_decay or group.lr
+end
+
 local function as_groups(model)
-  if is_group(model) and (model.lr_scale or model.weight_decay) then
+  if is_group(model) and has_settings(model) then
     return { model }
   end
   local listed, has_groups = {}, false

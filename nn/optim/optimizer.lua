@@ -15,6 +15,7 @@ local lists = require("luagrad.lists")
 local native = require("luagrad.native")
 local operands = require("luagrad.operands")
 local recording = require("luagrad.recording")
+local replaying = require("luagrad.optim.replaying")
 local state = require("luagrad.nn.state")
 
 local optimizer = {}
@@ -28,9 +29,14 @@ local optimizer = {}
 ---@class luagrad.Optimizer
 ---@field lr number the learning rate; settable, to a number or a tensor, without a new recording
 ---@field package _rule luagrad.OptimizerRule
+---@field package _update function
 ---@field package _members table[]
 ---@field package _tensors { lr: luagrad.Tensor, step: luagrad.Tensor, skipped: luagrad.Tensor, state: table[] }
-local Optimizer = errors.namespace(check.receiver)
+local Optimizer = errors.namespace(function(self)
+  if type(self) ~= "table" or not rawget(self, "_rule") then
+    errors.raise("is a method: call it with a colon")
+  end
+end)
 
 ---Forgets the parameters' gradients, which `backward` would otherwise add to. To accumulate the gradients of several
 ---batches, call `backward` on each and this only after the step.
@@ -85,7 +91,6 @@ local function check_members(self)
 end
 
 local function update_all(self)
-  check_members(self)
   local tensors, shared, skips, has_skips = self._tensors, {}, lists.filled(#self._members, 0), false
   local written = { tensors.step:assign(tensors.step + 1) }
   for i, member in ipairs(self._members) do
@@ -102,6 +107,12 @@ local function update_all(self)
   core.realize(written)
 end
 
+local function prepare_update(self, steps_before)
+  self._update = replaying(function()
+    update_all(self)
+  end, steps_before)
+end
+
 ---Updates each parameter that has a gradient and is not frozen.
 ---```lua
 ---local w = lg.ones({ 1 }, { requires_grad = true })
@@ -110,7 +121,8 @@ end
 ---w --> {0.75}
 ---```
 function Optimizer:step()
-  native.without_grad(update_all, self)
+  check_members(self)
+  native.without_grad(self._update)
 end
 
 ---A flat snapshot of the rate, the step count and what is kept for each parameter.
@@ -137,17 +149,26 @@ function Optimizer:load_state_dict(tensors, opts)
   for i, skipped in ipairs(self._tensors.skipped:totable()) do
     self._members[i].has_skipped = self._members[i].has_skipped or skipped > 0 or nil
   end
+  prepare_update(self, self._tensors.step:item())
   return missing, extra
 end
 
 local set_rate = errors.named("lr", function(self, rate)
-  self._tensors.lr:assign(core.is_tensor(rate) and rate:detach() or check.non_negative(rate, "the rate"))
+  if core.is_tensor(rate) and rate:numel() == 1 then
+    self._tensors.lr:assign(rate:detach():reshape({}))
+  else
+    self._tensors.lr:assign(check.non_negative(rate, "the rate"))
+  end
+end)
+
+local get_rate = errors.named("lr", function(self)
+  return self._tensors.lr:item()
 end)
 
 local metatable = {}
 
 function metatable.__index(self, key)
-  return key == "lr" and self._tensors.lr:item() or Optimizer[key]
+  return key == "lr" and get_rate(self) or Optimizer[key]
 end
 
 function metatable.__newindex(self, key, value)
@@ -186,7 +207,9 @@ function optimizer.new(rule, model, opts)
     skipped = lg.zeros({ #members }, scalar),
     state = lists.map(members, new_state),
   }
-  return setmetatable({ _rule = rule, _members = members, _tensors = tensors }, metatable)
+  local self = { _rule = rule, _members = members, _tensors = tensors }
+  prepare_update(self, 0)
+  return setmetatable(self, metatable)
 end
 
 return optimizer

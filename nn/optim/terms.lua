@@ -36,7 +36,7 @@ end
 ---Moves a running mean the given share of the way to `value`, and returns it.
 ---@return luagrad.Tensor
 function terms.blend(mean, value, share)
-  return mean:assign(mean:lerp(value, share))
+  return mean:assign(mean + share * (value - mean))
 end
 
 return terms

@@ -1,0 +1,36 @@
+-- Runs an optimizer's step as `lg.jit` would, for those who do not use it: one call into C, in place of some tens of
+-- operations for each parameter. The first steps run as they stand, so that a short script waits for no compiler. So
+-- does a step that suits no recording when the ration is spent, as in a model whose parts take turns to be trained.
+
+local recording = require("luagrad.recording")
+local trace = require("luagrad.jit.trace")
+local tree = require("luagrad.jit.tree")
+
+local PLAIN_STEPS, MOST_KEPT, STEPS_TO_EARN_ONE = 10, 8, 200
+local NO_LAYOUT, NO_TENSORS = tree.flatten({}, 0)
+
+---@param fn function takes no arguments and returns nothing
+---@param steps_before number so that a resumed run takes each step in the way that the unbroken one would
+---@return function
+local function replaying(fn, steps_before)
+  local traces, steps, recorded = {}, 0, 0
+  return function()
+    if recording.is_active() then
+      return fn()
+    end
+    steps = steps + 1
+    for i = 1, #traces do
+      if trace.replay(traces[i], NO_LAYOUT, NO_TENSORS) then
+        return
+      end
+    end
+    if steps_before + steps <= PLAIN_STEPS or recorded >= MOST_KEPT + steps / STEPS_TO_EARN_ONE then
+      return fn()
+    end
+    table.insert(traces, 1, trace.record(fn, NO_LAYOUT, NO_TENSORS))
+    traces[MOST_KEPT + 1], recorded = nil, recorded + 1
+    trace.replay_at_once(traces[1], NO_TENSORS)
+  end
+end
+
+return replaying
