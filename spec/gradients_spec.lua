@@ -125,6 +125,11 @@ describe("the gradient", function()
     expect.same(x.grad, { { { 1, 0 }, { 0, 0 } } })
   end)
 
+  it("of clamp is whole on a bound", function()
+    local x = lg.tensor({ -2, -1, 1, 2 }, { requires_grad = true })
+    expect.same(lg.grad(x:clamp(-1, 1):sum(), { x }), { { 0, 1, 1, 0 } })
+  end)
+
   it("stays finite where the formula's parts overflow or meet zero", function()
     local far, zero = lg.tensor({ -300, 300 }, { requires_grad = true }), lg.zeros({ 2 }, { requires_grad = true })
     lg.sum(far:elu() + far:softplus() + far:logsigmoid() + far:silu() + zero:norm() + zero:std()):backward()

@@ -104,6 +104,36 @@ describe("a tensor", function()
     same(here:to("interp") + there, { 3 })
   end)
 
+  it("gives its slices to ipairs", function()
+    local rows = {}
+    for i, row in ipairs(lg.eye(2, 3)) do
+      rows[i] = row
+    end
+    same(rows, { { 1, 0, 0 }, { 0, 1, 0 } })
+  end)
+
+  it("answers a habit from PyTorch with the spelling here", function()
+    local t = lg.ones(2, 2)
+    for key, advice in pairs({ T = ":t()", view = ":reshape", long = '"int64"', add_ = "t:assign(t:add(...))" }) do
+      raises(function()
+        return t[key]
+      end, advice)
+    end
+    raises(function()
+      return "loss " .. t
+    end, ":item()")
+    assert.is_nil(t.anything_else)
+  end)
+
+  it("compares whole with equal and allclose", function()
+    local t = T({ 1, 1 / 0, 0 / 0 })
+    same(
+      { t:equal(t), t[{ { 1, 2 } }]:equal(T({ 1, 1 / 0 })), lg.ones(2):equal(lg.ones(1, 2)) },
+      { false, true, false }
+    )
+    same({ t:allclose(t), t:allclose(t + 1e-6, { equal_nan = true }), T({}):allclose(1) }, { false, true, true })
+  end)
+
   it("has each method as a function too", function()
     same({ lg.relu(T({ -1, 2 })), lg.sum(T({ 1, 2 })) }, { { 0, 2 }, 3 })
     raises(function()

@@ -44,22 +44,24 @@ local function of_type(kind)
   end)
 end
 
-local function is_whole(value)
-  return type(value) == "number" and value % 1 == 0 and math.abs(value) <= MAX_ELEMENTS
+local function whole(expected, least)
+  local check_whole = check.that(expected, function(value)
+    return type(value) == "number" and value % 1 == 0 and value >= least
+  end)
+  return function(value, what)
+    if math.abs(check_whole(value, what)) > MAX_ELEMENTS then
+      errors.raise("%s is too large: it is %s, and the limit is 2^53", what, value)
+    end
+    return value
+  end
 end
 
 check.number, check.boolean = of_type("number"), of_type("boolean")
 check.string, check.table = of_type("string"), of_type("table")
 check.tensor = check.that("a tensor", core.is_tensor)
-check.integer = check.that("a whole number", is_whole)
-
-check.count = check.that("a whole number of at least 0", function(value)
-  return is_whole(value) and value >= 0
-end)
-
-check.positive_count = check.that("a whole number of at least 1", function(value)
-  return is_whole(value) and value >= 1
-end)
+check.integer = whole("a whole number", -math.huge)
+check.count = whole("a whole number of at least 0", 0)
+check.positive_count = whole("a whole number of at least 1", 1)
 
 check.finite = check.that("a finite number", function(value)
   return type(value) == "number" and math.abs(value) < math.huge

@@ -3,7 +3,8 @@
 local ffi = require("ffi")
 local persistent = require("luagrad.persistent")
 
-local EVENTS = "__index __newindex __len __tostring __eq __lt __le __add __sub __mul __div __mod __pow __unm"
+local EVENTS = [[
+__index __newindex __len __ipairs __tostring __concat __eq __lt __le __add __sub __mul __div __mod __pow __unm]]
 
 -- A metatype cannot be replaced, so it only forwards to a table that a reload can fill again.
 local function tensor_metatable(C)

@@ -1,4 +1,4 @@
--- What Lua's syntax does to a tensor: fields, indexing, operators, comparison, `#` and `tostring`.
+-- What Lua's syntax does to a tensor: fields, indexing, operators, comparison, `#`, `ipairs` and `tostring`.
 
 local Tensor = require("luagrad.tensor")
 local arithmetic = require("luagrad.ops.arithmetic")
@@ -27,6 +27,43 @@ local setters = {
   requires_grad = named("requires_grad", autograd.set_requires_grad),
 }
 
+-- What PyTorch's users may reach for, and its spelling here.
+local SPELLINGS = {
+  T = ":t()",
+  mT = ":transpose(-2, -1)",
+  view = ":reshape",
+  contiguous = "the tensor as it is",
+  dim = ".ndim",
+  data = ":detach()",
+  tolist = ":totable()",
+  numpy = ":totable()",
+  mm = ":matmul",
+  bmm = ":matmul",
+  amax = ":max",
+  amin = ":min",
+  clip = ":clamp",
+  cpu = ':to("cpu")',
+  bool = ':cast("bool")',
+  int = ':cast("int32")',
+  long = ':cast("int64")',
+  half = ':cast("float16")',
+  float = ':cast("float32")',
+  double = ':cast("float64")',
+  copy_ = ":assign",
+  fill_ = ":assign",
+  zero_ = ":assign(0)",
+  requires_grad_ = ".requires_grad = true",
+}
+
+-- Any other unknown field is nil, as in a table.
+local function refuse_known_slip(key)
+  local method = key:match("^(.+)_$")
+  local spelling = SPELLINGS[key] or Tensor[method] and ("t:assign(t:%s(...))"):format(method)
+  if spelling then
+    errors.raise('a tensor has no "%s": use %s', key, spelling)
+  end
+end
+
 local get, set = named("index", indexing.get), named("index", indexing.set)
 
 function metamethods.__index(t, key)
@@ -37,7 +74,7 @@ function metamethods.__index(t, key)
   if getter then
     return getter(t)
   end
-  return Tensor[key]
+  return Tensor[key] or refuse_known_slip(key)
 end
 
 function metamethods.__newindex(t, key, value)
@@ -52,6 +89,20 @@ end
 
 function metamethods.__len(t)
   return core.shape(t)[1] or errors.raise("a 0-d tensor has no length")
+end
+
+local function next_slice(t, position)
+  if position < #t then
+    return position + 1, t[position + 1]
+  end
+end
+
+function metamethods.__ipairs(t)
+  return next_slice, t, 0
+end
+
+function metamethods.__concat()
+  errors.raise("`..` does not take a tensor: use :item() or tostring for text, and lg.cat to join tensors")
 end
 
 metamethods.__tostring = named("tostring", function(t)

@@ -33,6 +33,12 @@ function positions.are_within(index, size)
   return dtypes.is_float(index.dtype) and within:logical_and(index:floor():eq(index)) or within
 end
 
+---What to say of a position, for which "%s" stands, that `are_within` refuses.
+---@return string
+function positions.complaint(index, size, noun)
+  return ("%s %%s is outside %s1..%d"):format(noun, dtypes.is_float(index.dtype) and "the whole numbers " or "", size)
+end
+
 ---The offsets of positions that are known to be in 1..size.
 ---@return luagrad.Tensor
 function positions.to_offsets(index, size)
@@ -44,8 +50,7 @@ end
 ---@return luagrad.Tensor
 function positions.offsets(given, t, size, noun)
   local index = positions.tensor(given, t)
-  local fault = dtypes.is_float(index.dtype) and "is not a whole number in" or "is outside"
-  core.require(positions.are_within(index, size), index, ("%s %%s %s 1..%d"):format(noun or "position", fault, size))
+  core.require(positions.are_within(index, size), index, positions.complaint(index, size, noun or "position"))
   return positions.to_offsets(index, size)
 end
 
@@ -78,12 +83,21 @@ function positions.view(t, dim, offsets)
   return core.gather_view(t, dim, spread(offsets, t.shape, dim))
 end
 
+---`core.scatter`, in which bools can be added too.
+---@return luagrad.Tensor
+function positions.scatter(t, dim, offsets, values, add)
+  if add and t.dtype == "bool" then
+    return core.scatter(t:cast("int64"), dim, offsets, values:cast("int64"), add):cast("bool")
+  end
+  return core.scatter(t, dim, offsets, values, add)
+end
+
 ---A copy of `t` with `values`, of the shape that `take` gives, put in those slices or added to them.
 ---@param add? boolean
 ---@return luagrad.Tensor
 function positions.put(t, dim, offsets, values, add)
   local index = spread(offsets, t.shape, dim)
-  return core.scatter(t, dim, index, core.reshape(values, index.shape), add or false)
+  return positions.scatter(t, dim, index, core.reshape(values, index.shape), add or false)
 end
 
 return positions

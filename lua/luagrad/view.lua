@@ -1,5 +1,6 @@
--- Views along one dim, for operations whose arguments are already checked.
+-- Views along one dim, for use within operations.
 
+local check = require("luagrad.check")
 local core = require("luagrad.core")
 local lists = require("luagrad.lists")
 local shapes = require("luagrad.shapes")
@@ -44,6 +45,18 @@ end
 ---@return luagrad.Tensor
 function view.lift(t, ndim)
   return t.ndim == ndim and t or core.reshape(t, shapes.lift(t.shape, ndim))
+end
+
+---The results of `fn(x, dim)` for a user's dim of `t`, which this checks. A 0-d tensor stands for a vector of one.
+---@param fn fun(x: luagrad.Tensor, dim: integer): luagrad.Tensor, luagrad.Tensor?
+---@return luagrad.Tensor, luagrad.Tensor?
+function view.along(t, dim, fn)
+  if t.ndim > 0 then
+    return fn(t, check.dim(dim, t.ndim))
+  end
+  return unpack(lists.map({ fn(view.lift(t, 1), check.dim(dim, 1)) }, function(result)
+    return result:squeeze()
+  end))
 end
 
 ---`t` repeated to a shape that it broadcasts to.

@@ -10,7 +10,7 @@ local Tensor = require("luagrad.tensor")
 
 local arithmetic = {}
 
-local ZERO = operands.ZERO
+local ZERO, ONE, HALF = operands.ZERO, operands.ONE, operands.constant(0.5)
 
 -- A Lua number would lose too much as a half float, so it meets one in float32.
 local function apply(op, a, b, dtype, device)
@@ -73,6 +73,9 @@ function arithmetic.mod(a, b)
 end
 
 function arithmetic.pow(base, exponent)
+  if type(exponent) == "number" and math.abs(exponent) == 0.5 then
+    return exponent > 0 and base:sqrt() or base:rsqrt() -- quicker, and NaN for minus infinity too
+  end
   return on_floats("pow", base, type(exponent) == "number" and operands.constant(exponent) or exponent)
 end
 
@@ -190,6 +193,16 @@ function Tensor:logaddexp(other)
   return self:maximum(other) + (-gap:abs()):exp():log1p()
 end
 
+-- So that a weight of 1 gives `b` exactly, however large `a` is.
+local function from_nearer_end(a, b, weight)
+  if type(weight) == "number" then
+    return math.abs(weight) < 0.5 and a + (b - a) * weight or b + (b - a) * (weight - 1)
+  end
+  weight = operands.to_tensor(weight, a.dtype, a.device)
+  local is_small = weight:abs():lt(HALF)
+  return is_small:where(a, b) + (b - a) * is_small:where(weight, weight - ONE)
+end
+
 ---The point a share `weight` of the way to `other`.
 ---```lua
 ---lg.tensor({ 0, 10 }):lerp(20, 0.25) --> {5, 12.5}
@@ -198,10 +211,14 @@ end
 ---@param weight luagrad.Operand
 ---@return luagrad.Tensor
 function Tensor:lerp(other, weight)
-  return self + arithmetic.sub(other, self) * weight
+  local dtype, device = operands.common(self, other)
+  operands.common(self, weight)
+  return operands.evaluate(core.convert(self, dtypes.floating(dtype)), function(x)
+    return from_nearer_end(x, operands.to_tensor(other, x.dtype, device), weight)
+  end)
 end
 
----Limits the values to `low..high`. Either bound may be nil.
+---Limits the values to `low..high`. Either bound may be nil. NaN wins, and a value on a bound keeps its gradient.
 ---```lua
 ---lg.tensor({ -2, 0.5, 2 }):clamp(0, 1) --> {0, 0.5, 1}
 ---```
@@ -213,8 +230,8 @@ function Tensor:clamp(low, high)
     errors.raise("give a lower bound, an upper bound or both")
   end
   -- Not maximum and minimum, which would halve the gradient at a bound.
-  local raised = low and self:lt(low):where(low, self) or self
-  return high and raised:gt(high):where(high, raised) or raised
+  local raised = low and self:ge(low):logical_or(self:isnan()):where(self, low) or self
+  return high and raised:le(high):logical_or(raised:isnan()):where(raised, high) or raised
 end
 
 ---The mask of `self == other`.

@@ -115,5 +115,6 @@ end
 ---@param other luagrad.Tensor
 ---@return boolean
 function Tensor:equal(other)
-  return shapes.equal(self.shape, check.tensor(other, "the other operand").shape) and self:eq(other):all():item()
+  check.same_device(self, check.tensor(other, "the other operand"))
+  return shapes.equal(self.shape, other.shape) and self:eq(other):all():item()
 end

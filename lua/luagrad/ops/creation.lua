@@ -226,6 +226,7 @@ function lg.meshgrid(vectors, opts)
   end)
   local swaps = grid_options(opts).indexing == "xy" and #vectors > 1
   return lists.map(vectors, function(vector, dim)
+    check.same_device(vectors[1], vector)
     local grid = vector:reshape(shapes.along(#shape, dim, shape[dim])):expand(shape)
     return swaps and grid:transpose(1, 2) or grid
   end)

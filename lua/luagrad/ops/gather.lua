@@ -30,15 +30,18 @@ local function covered(t, index_shape, whole_dim, what)
   return shapes.equal(wanted, shape) and t or core.shrink(t, lists.filled(#shape, 1), wanted)
 end
 
-local function dim_and_offsets(t, dim, index)
-  dim = check.dim(dim, t.ndim)
-  return dim, positions.offsets(index, t, t:size(dim))
+local function at_least_vector(t)
+  return view.lift(t, math.max(1, t.ndim))
 end
 
-local function dim_and_slices(t, dim, index)
-  local along, offsets = dim_and_offsets(t, dim, index)
+local function offsets_along(t, dim, index)
+  return positions.offsets(index, t, t:size(dim))
+end
+
+local function slice_offsets(t, dim, index)
+  local offsets = offsets_along(t, dim, index)
   check.rank(offsets, 0, 1, "the positions")
-  return along, view.lift(offsets, 1)
+  return at_least_vector(offsets)
 end
 
 ---The slices along `dim` at the listed positions.
@@ -49,7 +52,11 @@ end
 ---@param index luagrad.Positions of one dim
 ---@return luagrad.Tensor
 function Tensor:index_select(dim, index)
-  return positions.take(self, dim_and_slices(self, dim, index))
+  return (
+    view.along(self, dim, function(x, along)
+      return positions.take(x, along, slice_offsets(x, along, index))
+    end)
+  )
 end
 
 ---One element for each position: along dim 2, `result[i][j] = self[i][index[i][j]]`.
@@ -60,8 +67,11 @@ end
 ---@param index luagrad.Positions with as many dims as this tensor
 ---@return luagrad.Tensor
 function Tensor:gather(dim, index)
-  local along, offsets = dim_and_offsets(self, dim, index)
-  return core.gather(covered(self, offsets.shape, along, "the tensor"), along, offsets)
+  local x = at_least_vector(self)
+  dim = check.dim(dim, x.ndim)
+  local offsets = offsets_along(x, dim, index)
+  local lifted = at_least_vector(offsets)
+  return core.reshape(core.gather(covered(x, lifted.shape, dim, "the tensor"), dim, lifted), offsets.shape)
 end
 
 local function values_to_place(t, values, shape)
@@ -69,19 +79,25 @@ local function values_to_place(t, values, shape)
     return view.broadcast(operands.to_tensor(check.element(values, t.dtype, "the value"), t.dtype, t.device), shape)
   end
   check.same_device(t, values)
-  return core.convert(covered(values, shape, nil, "the values"), t.dtype)
+  return core.convert(covered(at_least_vector(values), shape, nil, "the values"), t.dtype)
 end
 
-local function scatter(t, dim, index, values, add)
-  local along, offsets = dim_and_offsets(t, dim, index)
+local function scatter_along(t, along, index, values, add)
+  local offsets = at_least_vector(offsets_along(t, along, index))
   local part = covered(t, offsets.shape, along, "the tensor")
-  local placed = core.scatter(part, along, offsets, values_to_place(t, values, offsets.shape), add)
+  local placed = positions.scatter(part, along, offsets, values_to_place(t, values, offsets.shape), add)
   if rawequal(part, t) then
     return placed
   end
   local result = t:clone()
   core.assign(covered(result, offsets.shape, along), placed)
   return result
+end
+
+local function scatter(t, dim, index, values, add)
+  return (view.along(t, dim, function(x, along)
+    return scatter_along(x, along, index, values, add)
+  end))
 end
 
 ---A copy with the values put where `gather` would read. Of equal positions, the last wins.
@@ -118,7 +134,8 @@ end
 ---@param opts? { alpha: number? } what to multiply the source by
 ---@return luagrad.Tensor
 function Tensor:index_add(dim, index, source, opts)
-  local alpha, along, offsets = index_add_options(opts).alpha, dim_and_slices(self, dim, index)
+  local alpha, along = index_add_options(opts).alpha, check.dim(dim, self.ndim)
+  local offsets = slice_offsets(self, along, index)
   check.same_device(self, check.shaped(source, positions.taken_shape(self, along, offsets), "the source"))
   return positions.put(self, along, offsets, core.convert(alpha and source * alpha or source, self.dtype), true)
 end

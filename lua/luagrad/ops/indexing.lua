@@ -114,7 +114,15 @@ local function join_picks(t, picks)
   return core.permute(t, lists.join(dims, lists.without(lists.range(1, t.ndim), dims))):flatten(1, #dims), 1, offsets
 end
 
+-- A 0-d mask says whether to take all of the tensor, along a new first dim.
+local function is_switch(key)
+  return is_mask(key) and key.ndim == 0
+end
+
 function indexing.get(t, key)
+  if is_switch(key) then
+    return indexing.get(t:unsqueeze(1), key:unsqueeze(1))
+  end
   local selected, picks = select_view(t, key)
   return #picks == 0 and selected or positions.take(join_picks(selected, picks))
 end
@@ -145,7 +153,9 @@ local function fill_masked(t, mask, value)
 end
 
 function indexing.set(t, key, value)
-  if is_mask(key) and type(value) ~= "table" and (not core.is_tensor(value) or value:numel() == 1) then
+  if is_switch(key) then
+    return indexing.set(t:unsqueeze(1), key:unsqueeze(1), value)
+  elseif is_mask(key) and type(value) ~= "table" and (not core.is_tensor(value) or value:numel() == 1) then
     return fill_masked(t, key, value)
   end
   local selected, picks = select_view(t, key)

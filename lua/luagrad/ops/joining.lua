@@ -31,7 +31,21 @@ local function alike(tensors, free_dim)
   end)
 end
 
----Joins tensors end to end along `dim`.
+local function is_empty_vector(t)
+  return t.ndim == 1 and #t == 0
+end
+
+-- The first tensor that is not an empty vector, if there is one.
+local function model_of(tensors)
+  for _, t in ipairs(tensors) do
+    if not is_empty_vector(t) then
+      return t
+    end
+  end
+  return tensors[1]
+end
+
+---Joins tensors end to end along `dim`. An empty vector goes with any shape, so `lg.tensor({})` can start a collection.
 ---```lua
 ---lg.cat({ lg.ones(2), lg.zeros(1) }) --> {1, 1, 0}
 ---```
@@ -39,8 +53,12 @@ end
 ---@param dim? integer 1 by default
 ---@return luagrad.Tensor
 function lg.cat(tensors, dim)
-  dim = check.dim(dim or 1, #check.rank(check.tensors(tensors, "the tensors")[1], 1, nil, "each tensor"))
-  return core.concatenate(alike(tensors, dim), dim)
+  local shape = check.rank(model_of(check.tensors(tensors, "the tensors")), 1, nil, "each tensor")
+  dim = check.dim(dim or 1, #shape)
+  local parts = lists.map(tensors, function(t)
+    return is_empty_vector(t) and core.reshape(t, lists.with(shape, dim, 0)) or t
+  end)
+  return core.concatenate(alike(parts, dim), dim)
 end
 
 ---Joins tensors of one shape along a new dim.
@@ -101,22 +119,29 @@ end
 ---@param dims integer|integer[]
 ---@return luagrad.Tensor
 function Tensor:flip(dims)
-  return core.flip(self, check.dims(dims, self.ndim)):clone()
+  return core.flip(self, check.dims(dims, math.max(1, self.ndim))):clone()
 end
 
----Moves the slices `shift` places along `dim`, around the end. With no dim, moves the elements in row-major order.
+local function rolled(t, shift, dim)
+  local size = t:size(dim)
+  local moved = shift % math.max(size, 1)
+  return lg.cat({ view.narrow(t, dim, size - moved + 1, moved), view.narrow(t, dim, 1, size - moved) }, dim)
+end
+
+---Moves the slices `shifts` places along `dims`, around the end. With no dim, moves the elements in row-major order.
 ---```lua
 ---lg.range(1, 4):roll(1) --> {4, 1, 2, 3}
 ---```
----@param shift integer
----@param dim? integer
+---@param shifts integer|integer[] one for all the dims, or one for each
+---@param dims? integer|integer[]
 ---@return luagrad.Tensor
-function Tensor:roll(shift, dim)
-  if not dim then
-    return self:flatten():roll(shift, 1):reshape(self.shape)
+function Tensor:roll(shifts, dims)
+  if not dims then
+    return self:flatten():roll(shifts, 1):reshape(self.shape)
   end
-  local size = self:size(dim)
-  local moved = check.integer(shift, "the shift") % math.max(size, 1)
-  local pieces = self:split({ size - moved, moved }, dim)
-  return lg.cat({ pieces[2], pieces[1] }, dim)
+  local result, along = self:clone(), check.dims(dims, self.ndim)
+  for i, shift in ipairs(check.per_dim(shifts, #along, "the shift", check.integer)) do
+    result = rolled(result, shift, along[i])
+  end
+  return result
 end

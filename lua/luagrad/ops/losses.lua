@@ -26,7 +26,7 @@ local Tensor = require("luagrad.tensor")
 local ZERO, ONE, format = operands.ZERO, operands.ONE, shapes.format
 local LEAST_LOGARITHM, LEAST_SPREAD = operands.constant(-100), operands.constant(1e-12)
 local REDUCTION = { check.one_of({ "mean", "sum", "none" }), "mean" }
-local BAD_LABEL = "label %%s is %s 1..%d (Lua counts from 1: add 1 to labels from a 0-based file)"
+local LABEL_ADVICE = " (Lua counts from 1: add 1 to labels from a 0-based file)"
 
 local positive = check.that("a finite number above 0", function(value)
   return type(value) == "number" and value > 0 and value < math.huge
@@ -84,7 +84,7 @@ local function read_labels(labels, scores, dim, ignore_index)
     errors.raise(message, format(scores.shape), format(expected), format(labels.shape))
   end
   local counts, valid = ignore_index and labels:ne(ignore_index), positions.are_within(labels, classes)
-  local message = BAD_LABEL:format(dtypes.is_float(labels.dtype) and "not a whole number in" or "outside", classes)
+  local message = positions.complaint(labels, classes, "label") .. LABEL_ADVICE
   core.require(counts and valid:logical_or(counts:logical_not()) or valid, labels, message)
   local offsets = positions.to_offsets(labels, classes):unsqueeze(dim)
   local is_label = offsets:eq(positions.along(scores.ndim, dim, classes, scores.device))

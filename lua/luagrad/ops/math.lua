@@ -59,7 +59,8 @@ end
 ---```
 ---@return luagrad.Tensor
 function Tensor:square()
-  return self * self
+  local x = self.dtype == "bool" and self:cast("int64") or self
+  return x * x
 end
 
 ---`1 / self`.

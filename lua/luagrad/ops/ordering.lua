@@ -2,6 +2,7 @@
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 local operands = require("luagrad.operands")
@@ -18,23 +19,15 @@ local median_options = options.define({ keepdim = { check.boolean, false } })
 local sort_options = options.define({ descending = { check.boolean, false } })
 local topk_options = options.define({ largest = { check.boolean, true } })
 
-local function dim_and_options(t, dim, opts, parse)
-  dim, opts = options.after(dim, opts)
-  return check.dim(dim or -1, math.max(1, t.ndim)), parse(opts)
-end
-
 -- The values at the first `count` places of the order along `dim`, or at all, and their positions.
-local function leading(t, dim, descending, count)
-  local x = t.ndim == 0 and t:unsqueeze(1) or t
-  if count and count > x:size(dim) then
-    errors.raise("k is %d, but dim %d has only %d elements", count, dim, x:size(dim))
-  end
-  local offsets = view.narrow(core.argsort(x, dim, descending), dim, 1, count or x:size(dim))
-  local values, positions = core.gather(x, dim, offsets), offsets + operands.ONE
-  if t.ndim == 0 then
-    return values:squeeze(), positions:squeeze()
-  end
-  return values, positions
+local function leading(t, given_dim, descending, count)
+  return view.along(t, given_dim or -1, function(x, dim)
+    if count and count > x:size(dim) then
+      errors.raise("k is %d, but dim %d has only %d elements", count, dim, x:size(dim))
+    end
+    local offsets = view.narrow(core.argsort(x, dim, descending), dim, 1, count or x:size(dim))
+    return core.gather(x, dim, offsets), offsets + operands.ONE
+  end)
 end
 
 ---The positions that would sort `dim`.
@@ -45,8 +38,8 @@ end
 ---@param opts? { descending: boolean? }
 ---@return luagrad.Tensor
 function Tensor:argsort(dim, opts)
-  dim, opts = dim_and_options(self, dim, opts, sort_options)
-  return (select(2, leading(self, dim, opts.descending)))
+  dim, opts = options.after(dim, opts)
+  return (select(2, leading(self, dim, sort_options(opts).descending)))
 end
 
 ---Sorts along `dim`.
@@ -57,8 +50,8 @@ end
 ---@param opts? { descending: boolean? }
 ---@return luagrad.Tensor values, luagrad.Tensor positions
 function Tensor:sort(dim, opts)
-  dim, opts = dim_and_options(self, dim, opts, sort_options)
-  return leading(self, dim, opts.descending)
+  dim, opts = options.after(dim, opts)
+  return leading(self, dim, sort_options(opts).descending)
 end
 
 ---The `k` largest values along `dim`, in order.
@@ -70,8 +63,8 @@ end
 ---@param opts? { largest: boolean? } if false, the smallest
 ---@return luagrad.Tensor values, luagrad.Tensor positions
 function Tensor:topk(k, dim, opts)
-  dim, opts = dim_and_options(self, dim, opts, topk_options)
-  return leading(self, dim, opts.largest, check.count(k, "k"))
+  dim, opts = options.after(dim, opts)
+  return leading(self, dim, topk_options(opts).largest, check.count(k, "k"))
 end
 
 -- The offset of the middle value along `dim`, which stays, or of the first NaN.
@@ -88,6 +81,9 @@ end
 -- As with `max`, ties share the gradient.
 local function median_of_all(t)
   local flat = t:flatten()
+  if #flat == 0 and dtypes.is_float(t.dtype) then
+    return flat:mean() -- NaN
+  end
   local median = core.gather(flat:detach(), 1, middle_offset(flat, 1)):squeeze()
   if not core.is_tracked(t) then
     return median
@@ -110,9 +106,9 @@ function Tensor:median(dim, opts)
   if type(dim) == "nil" then
     return core.reshape(median_of_all(self), lists.filled(keepdim and self.ndim or 0, 1))
   end
-  local x = view.lift(self, math.max(1, self.ndim))
-  dim = check.dim(dim, x.ndim)
-  local offsets = middle_offset(x, dim)
-  local shape = keepdim and self.ndim > 0 and offsets.shape or lists.without(x.shape, { dim })
-  return core.reshape(core.gather(x, dim, offsets), shape), core.reshape(offsets + operands.ONE, shape)
+  return view.along(self, dim, function(x, along)
+    local offsets = middle_offset(x, along)
+    local shape = keepdim and offsets.shape or lists.without(x.shape, { along })
+    return core.reshape(core.gather(x, along, offsets), shape), core.reshape(offsets + operands.ONE, shape)
+  end)
 end

@@ -1,4 +1,5 @@
--- Padding with a value, a reflection or the edge. The core pads with zeros; the rest is made of that or of joins.
+-- Padding with a value, a reflection, the edge or the far end. The core pads with zeros, and the rest builds on that
+-- or on joins.
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
@@ -46,6 +47,14 @@ function MARGINS.replicate(t, dim, before, after)
   return first:expand(lists.with(t.shape, dim, before)), last:expand(lists.with(t.shape, dim, after))
 end
 
+function MARGINS.circular(t, dim, before, after)
+  local size = t:size(dim)
+  if math.max(before, after) > size then
+    errors.raise("a wrap around dim %d of %s can be at most %d wide", dim, shapes.format(t.shape), size)
+  end
+  return view.narrow(t, dim, size - before + 1, before), view.narrow(t, dim, 1, after)
+end
+
 local function with_margins(t, before, after, margins_of)
   for i = 1, #before do
     local dim = t.ndim - #before + i
@@ -66,31 +75,56 @@ local function read_widths(widths, ndim)
     if type(pair) ~= "table" or #pair ~= 2 then
       errors.raise("the widths must be pairs, one for each dim, as in { { 1, 1 }, { 0, 2 } }")
     end
-    before[i], after[i] = check.count(pair[1], "a width"), check.count(pair[2], "a width")
+    before[i], after[i] = check.integer(pair[1], "a width"), check.integer(pair[2], "a width")
   end
   return before, after
 end
 
 local pad_options = options.define({
-  mode = { check.one_of({ "constant", "reflect", "replicate" }), "constant" },
+  mode = { check.one_of({ "constant", "reflect", "replicate", "circular" }), "constant" },
   value = { options.any, 0 },
 })
 
----Adds elements before and after each dim.
+local function at_least_zero(widths)
+  return lists.map(widths, function(width)
+    return math.max(0, width)
+  end)
+end
+
+local function cropped(t, before, after)
+  for i = 1, #before do
+    local dim, first = t.ndim - #before + i, 1 - math.min(0, before[i])
+    local length = t:size(dim) + math.min(0, before[i]) + math.min(0, after[i])
+    if length < 0 then
+      errors.raise("the widths %d and %d remove more than all of dim %d", before[i], after[i], dim)
+    end
+    t = length < t:size(dim) and view.narrow(t, dim, first, length) or t
+  end
+  return t
+end
+
+local function padded_by(t, before, after, opts)
+  if opts.mode ~= "constant" then
+    return with_margins(t, before, after, MARGINS[opts.mode])
+  end
+  local value = check.element(opts.value, t.dtype, "the value")
+  return padding.constant(t, before, after, value ~= 0 and value)
+end
+
+---Adds elements before and after each dim. A negative width removes them.
 ---```lua
 ---lg.range(1, 3):pad({ { 1, 2 } }) --> {0, 1, 2, 3, 0, 0}
 ---lg.range(1, 3):pad({ { 1, 2 } }, { mode = "reflect" }) --> {2, 1, 2, 3, 2, 1}
 ---```
 ---@param widths integer[][] `{ before, after }` for each dim in order; with fewer pairs, for the last dims
----@param opts? { mode: "constant"|"reflect"|"replicate"?, value: number|boolean? } the constant is 0 by default
+---@param opts? { mode: "constant"|"reflect"|"replicate"|"circular"?, value: number|boolean? } 0 by default
 ---@return luagrad.Tensor
 function Tensor:pad(widths, opts)
   local given, before, after = pad_options(opts), read_widths(widths, self.ndim)
-  if given.mode ~= "constant" then
-    return with_margins(self, before, after, MARGINS[given.mode]):clone()
+  if given.mode == "circular" then -- it wraps around what is left
+    return padded_by(cropped(self, before, after), at_least_zero(before), at_least_zero(after), given):clone()
   end
-  local value = check.element(given.value, self.dtype, "the value")
-  return padding.constant(self, before, after, value ~= 0 and value):clone()
+  return cropped(padded_by(self, at_least_zero(before), at_least_zero(after), given), before, after):clone()
 end
 
 return padding

@@ -10,6 +10,7 @@ local lists = require("luagrad.lists")
 local operands = require("luagrad.operands")
 local options = require("luagrad.options")
 local shapes = require("luagrad.shapes")
+local view = require("luagrad.view")
 
 ---@class luagrad.Tensor
 local Tensor = require("luagrad.tensor")
@@ -52,8 +53,30 @@ local function sum(t, dims)
   return core.reduce("add", accumulator(t), dims)
 end
 
-local function product(t, dims)
-  return core.reduce("mul", accumulator(t), dims)
+-- The product of one half with the other, until one slice is left. It never divides, so its derivatives of every order
+-- are right at zeros and infinities too.
+local function product_by_halving(x, dim)
+  while x:size(dim) > 1 do
+    local size, half = x:size(dim), math.floor(x:size(dim) / 2)
+    local halves = view.narrow(x, dim, 1, half) * view.narrow(x, dim, half + 1, half)
+    x = size % 2 == 0 and halves or lg.cat({ halves, view.narrow(x, dim, size, 1) }, dim)
+  end
+  return x
+end
+
+local function product(t, dims, count)
+  if count == 0 or not core.is_tracked(t) then
+    return core.reduce("mul", accumulator(t), dims)
+  end
+  return core.with_history(
+    core.reduce("mul", t:detach(), dims),
+    operands.evaluate(t, function(x)
+      for _, dim in ipairs(dims) do
+        x = product_by_halving(x, dim)
+      end
+      return x
+    end)
+  )
 end
 
 local function mean(x, dims, count)
@@ -277,7 +300,9 @@ end
 ---@param dim integer
 ---@return luagrad.Tensor
 function Tensor:cumsum(dim)
-  return core.scan("add", accumulator(self), check.dim(dim, self.ndim))
+  return (view.along(accumulator(self), dim, function(x, along)
+    return core.scan("add", x, along)
+  end))
 end
 
 -- Running products in rounds of doubling reach. It never divides, so its gradient is right at zeros too.
@@ -297,7 +322,10 @@ end
 ---@param dim integer
 ---@return luagrad.Tensor
 function Tensor:cumprod(dim)
-  dim = check.dim(dim, self.ndim)
-  local products = core.scan("mul", accumulator(self:detach()), dim)
-  return core.is_tracked(self) and core.with_history(products, products_by_doubling(self, dim)) or products
+  return (
+    view.along(accumulator(self), dim, function(x, along)
+      local products = core.scan("mul", x:detach(), along)
+      return core.is_tracked(x) and core.with_history(products, products_by_doubling(x, along)) or products
+    end)
+  )
 end

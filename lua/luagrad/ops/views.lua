@@ -117,7 +117,7 @@ end
 ---@param b integer
 ---@return luagrad.Tensor
 function Tensor:transpose(a, b)
-  local order = lists.range(1, self.ndim)
+  local order = lists.range(1, math.max(1, self.ndim))
   a, b = check.dim(a, #order), check.dim(b, #order)
   order[a], order[b] = b, a
   return core.permute(self, order)
@@ -131,7 +131,8 @@ end
 ---@param to integer
 ---@return luagrad.Tensor
 function Tensor:movedim(from, to)
-  return view.move_dim(self:reshape(self.shape), check.dim(from, self.ndim), check.dim(to, self.ndim))
+  local ndim = math.max(1, self.ndim)
+  return view.move_dim(self:reshape(self.shape), check.dim(from, ndim), check.dim(to, ndim))
 end
 
 ---The transpose of a matrix. A vector or a 0-d tensor stays as it is.
