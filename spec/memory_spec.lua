@@ -39,6 +39,37 @@ describe("free", function()
   end)
 end)
 
+describe("memory stays bounded", function()
+  -- Takes 300 steps that each bring a megabyte.
+  local function most_megabytes(step)
+    collectgarbage()
+    local before, most = lg.stats().bytes, 0
+    for i = 1, 300 do
+      step(lg.from_string(("\0"):rep(2 ^ 20), { 2 ^ 18 }), i)
+      most = math.max(most, lg.stats().bytes - before)
+    end
+    return most / 2 ^ 20
+  end
+
+  it("under a running total that is never read", function()
+    local total = lg.zeros(1)
+    assert.is_true(most_megabytes(function(batch)
+      total = total + batch[1] + 1
+    end) < 150)
+    expect.same(total, { 300 })
+  end)
+
+  it("when detached losses are kept", function()
+    local w, losses = lg.ones({ 1 }, { requires_grad = true }), {}
+    assert.is_true(most_megabytes(function(batch, i)
+      local loss = (w * batch[1] + w * i):reshape({})
+      loss:backward()
+      losses[i] = loss:detach()
+    end) < 150)
+    expect.same(losses[7], 7)
+  end)
+end)
+
 describe("the collector", function()
   -- The most that is held while 400 MB of results are dropped.
   local function peak_megabytes(before, environment)
@@ -52,6 +83,21 @@ describe("the collector", function()
 
   it("is driven by native memory, however large Lua's own heap", function()
     assert.is_true(peak_megabytes("local heap = {} for i = 1, 2e5 do heap[i] = { i } end ") < 100)
+  end)
+
+  it("has no say in which kernels run", function()
+    local function kernels(pause)
+      local w = lg.ones({ 3, 3 }, { requires_grad = true })
+      local loss = lg.ones({ 2, 3 }, { requires_grad = true }):matmul(w):tanh():sum()
+      pause()
+      return expect.kernels_in(function()
+        loss:backward()
+      end)
+    end
+    collectgarbage("stop")
+    local undisturbed = kernels(os.clock)
+    collectgarbage("restart")
+    assert.are.equal(undisturbed, kernels(collectgarbage))
   end)
 
   it("stays stopped if it was stopped", function()

@@ -73,11 +73,17 @@ typedef struct {
 
 typedef LIST(Share) Shares;
 
+/* A leaf that has been collected gets a share too, so that the kernels do not depend on when the collector
+ * ran. */
 static Shares shares_of_leaves(const Backward *b) {
     Shares shares = {0};
     EACH(entry, b->entries) {
         Share share = {(*entry)->leaf, gradient_of(b, *entry).node};
         if (share.leaf) recording_notice(b->ctx, share.leaf, false);
+        if ((*entry)->outlived_leaf && share.gradient) {
+            share.leaf = tensor_new(b->ctx, untracked(share.gradient));
+            share.leaf->is_leaf = true;
+        }
         if (share.leaf && share.leaf->is_leaf && share.gradient) PUSH(&b->ctx->scratch, shares, share);
     }
     return shares;

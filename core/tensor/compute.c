@@ -71,7 +71,9 @@ int lg_bitcast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype) {
 int lg_to_device(lg_context *ctx, lg_handle *out, const lg_handle *a, int device) {
     ENTER(ctx);
     Call call = call_on(ctx);
-    return result(&call, out, value_transfer(ctx, operand(&call, a), checked_device(ctx, device)));
+    Value moved = value_transfer(ctx, operand(&call, a), checked_device(ctx, device));
+    note_arrival(ctx, moved.node);
+    return result(&call, out, moved);
 }
 
 static Op checked_combine(Context *ctx, int op, const Node *x) {

@@ -103,7 +103,7 @@ void lg_drop(lg_handle *handle) {
     lg_handle dropped = *handle;
     if (!dropped.tensor) return;
     *handle = (lg_handle){0};
-    release(dropped.context, dropped.tensor);
+    tensor_release(dropped.context, dropped.tensor);
     context_release(dropped.context);
 }
 

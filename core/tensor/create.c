@@ -23,6 +23,7 @@ int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndi
     Node like = described(ctx, device, dtype, ndim, shape);
     Buffer *buffer = buffer_new(device_of(ctx, device), byte_count(&like));
     buffer->device->backend->copy(buffer->device, buffer->memory, data, byte_count(&like), TO_DEVICE);
+    note_arrival(ctx, &like);
     return made(ctx, out, buffer_node(ctx, &like, buffer, order_identity(ndim)));
 }
 

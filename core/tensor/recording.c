@@ -143,6 +143,7 @@ static void restore(Context *ctx, Binding *b) {
     if (b->before.tape && b->before.tape->kind == TAPE_LEAF) b->before.tape->leaf = tensor;
     void *replaced[] = {tensor->value, tensor->tape, tensor->grad, tensor};
     b->before.object = tensor->object;
+    b->before.detached_views = tensor->detached_views;
     *tensor = b->before;
     tensor->pinned = false;
     FOR(i, COUNT(replaced)) release(ctx, replaced[i]);

@@ -22,6 +22,7 @@ typedef struct Tape {
     uint64_t made;          /* by the context's clock, so later than its inputs */
     Node *recipe, *result;  /* a view has no result, and a hole for its source */
     struct lg_tensor *leaf; /* not counted: the tensor clears it when it goes */
+    bool outlived_leaf;
     int count;
     struct Tape *inputs[]; /* the history of each source, or NULL */
 } Tape;

@@ -4,13 +4,31 @@
 #include "runtime/runtime.h"
 
 /* In ticks of the context's clock, of which an op takes a few. This bounds the size of a lazy graph. */
-enum { LONGEST_UNREAD = 8192 };
+enum { LONGEST_UNREAD = 8192, BYTES_IN_A_TICK = 8192 };
+
+/* Once only detached views hold a tensor, nothing can reach its history, which would keep a whole step's
+ * values. */
+void tensor_release(Context *ctx, Tensor *tensor) {
+    release(ctx, tensor);
+    for (; tensor && tensor->detached_views && tensor->object.refs == tensor->detached_views;
+         tensor = tensor->parent) {
+        if (tensor->is_leaf) return;
+        if (tensor->tape && tensor->tape->kind != TAPE_LEAF) REPLACE(ctx, tensor->tape, NULL);
+        if (!tensor->parent || tensor->detached) return;
+        tensor->detached = true;
+        tensor->parent->detached_views++;
+    }
+}
 
 static void destroy_tensor(Context *ctx, Object *object) {
     Tensor *tensor = (Tensor *)object;
-    if (tensor->tape && tensor->tape->leaf == tensor) tensor->tape->leaf = NULL;
-    void *owned[] = {tensor->hole,     tensor->value, tensor->parent,
-                     tensor->movement, tensor->tape,  tensor->grad};
+    if (tensor->tape && tensor->tape->leaf == tensor) {
+        tensor->tape->leaf = NULL;
+        tensor->tape->outlived_leaf = tensor->is_leaf;
+    }
+    if (tensor->detached) tensor->parent->detached_views--;
+    tensor_release(ctx, tensor->parent);
+    void *owned[] = {tensor->hole, tensor->value, tensor->movement, tensor->tape, tensor->grad};
     FOR(i, COUNT(owned)) release(ctx, owned[i]);
 }
 
@@ -34,6 +52,7 @@ Tensor *tensor_view(Context *ctx, Tensor *parent, const Node *movement) {
     view->parent = retain(parent);
     view->movement = movement ? retain(recipe_keep(ctx->graph, movement)) : NULL;
     view->detached = !movement || ctx->state.no_grad;
+    parent->detached_views += view->detached;
     return view;
 }
 
@@ -141,6 +160,8 @@ void tensor_flush(Context *ctx, Tensor *tensor) {
     if (owner->unread_since <= ctx->last_read || ctx->clock - owner->unread_since > LONGEST_UNREAD)
         realize(ctx, (Nodes){&owner->value, 1, 1});
 }
+
+void note_arrival(Context *ctx, const Node *data) { ctx->clock += byte_count(data) / BYTES_IN_A_TICK; }
 
 static bool overlaps_itself(const Node *movement) {
     if (movement->op == OP_EXPAND) return numel(movement) > numel(movement->src[0]);

@@ -28,6 +28,7 @@ struct lg_tensor {
     Tape *tape; /* a leaf's entry, a history of its own, or the last that was worked out for a view */
     bool is_leaf, was_leaf;
     Tensor *grad;
+    int detached_views; /* among its references */
 
     /* recording.c's */
     int binding; /* in the recording being made, plus one */
@@ -41,6 +42,8 @@ struct lg_tensor {
 Tensor *tensor_of(Context *ctx, const lg_handle *handle);
 Tensor *tensor_new(Context *ctx, Value value);
 Tensor *tensor_view(Context *ctx, Tensor *parent, const Node *movement);
+/* Releases a handle's or a view's reference. */
+void tensor_release(Context *ctx, Tensor *tensor);
 Tensor *owner_of(Tensor *tensor);
 /* It, or a tensor that it is a view of. */
 bool is_freed(const Tensor *tensor);
@@ -59,6 +62,9 @@ Node *tensor_node(Context *ctx, Tensor *tensor);
 Tape *tensor_history(Context *ctx, Tensor *tensor);
 /* Runs the work that the tensor's owner waits for, if that has waited too long. */
 void tensor_flush(Context *ctx, Tensor *tensor);
+
+/* Counts new data from outside as a wait, since unread work keeps alive all that it is given. */
+void note_arrival(Context *ctx, const Node *data);
 
 /* A write that is ready, and whose commit cannot fail. */
 typedef struct Write {
