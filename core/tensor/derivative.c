@@ -35,11 +35,13 @@ static const char *formula_for(Op op, int operand) {
     case OP_SUB: return operand ? "-g" : "g";
     case OP_MUL: return operand ? "g * x" : "g * y";
     case OP_DIV: return operand ? "-g * (z / y)" : "g / y";
-    case OP_MOD: return operand ? "-g * floor(x / y)" : "g";
+    case OP_MOD: return operand ? "-g * (x // y)" : "g";
     case OP_POW:
         return operand ? "g * where(x == 0 && y >= 0, 0, z * log(x))"
                        : "where(y == 0, 0, g * (y * pow(x, y - 1)))";
-    case OP_ATAN2: return operand ? "-g * x / (x * x + y * y)" : "g * y / (x * x + y * y)";
+    case OP_ATAN2:
+        return operand ? "r = x * x + y * y; where(r == 0, 0, -g * x / r)"
+                       : "r = x * x + y * y; where(r == 0, 0, g * y / r)";
     case OP_MAX:
         return operand ? "where(x == y, g / 2, where(x > y, 0, g))"
                        : "where(x == y, g / 2, where(x < y, 0, g))";
