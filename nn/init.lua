@@ -4,14 +4,17 @@ local attention = require("luagrad.nn.layers.attention")
 local batch_norm = require("luagrad.nn.layers.batch_norm")
 local cells = require("luagrad.nn.layers.cells")
 local convolution = require("luagrad.nn.layers.convolution")
+local errors = require("luagrad.errors")
+local lg = require("luagrad")
 local linear = require("luagrad.nn.layers.linear")
 local module = require("luagrad.nn.module")
-local named = require("luagrad.errors").named
 local normalization = require("luagrad.nn.layers.normalization")
 local plumbing = require("luagrad.nn.layers.plumbing")
 local pooling = require("luagrad.nn.layers.pooling")
 local recurrent = require("luagrad.nn.layers.recurrent")
 local state = require("luagrad.nn.state")
+
+local named = errors.named
 
 ---@class luagrad.nn
 local nn = {
@@ -49,4 +52,12 @@ local nn = {
   Sequential = plumbing.Sequential,
 }
 
-return nn
+-- PyTorch has a class for each activation, and its users will look for them here.
+local function point_to_function(_, name)
+  local spelling = type(name) == "string" and (name == "LeakyReLU" and "leaky_relu" or name:lower())
+  if type(rawget(lg, spelling)) == "function" then
+    errors.raise("there is no nn.%s: use the function lg.%s, which nn.Sequential takes as it is", name, spelling)
+  end
+end
+
+return setmetatable(nn, { __index = point_to_function })

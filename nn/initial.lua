@@ -138,7 +138,7 @@ function init.trunc_normal(t, opts)
   if std == 0 or low > high then
     errors.raise("a mean of %s and a std of %s leave no spread of values in %s..%s", mean, std, given.a, given.b)
   end
-  local ends = ((lg.tensor({ low, high }, exact) - mean) / (std * math.sqrt(2))):erf()
+  local ends = lg.tensor({ low - mean, high - mean }, exact):div(std * math.sqrt(2)):erf()
   local values = inverse_erf(ends[1]:lerp(ends[2], lg.rand(t.shape, exact))) * (std * math.sqrt(2)) + mean
   return write(t, values:clamp(low, high))
 end

@@ -17,13 +17,10 @@ local module = {}
 ---@overload fun(...): ...
 local Module = errors.namespace(check.receiver)
 
-local function is_module(value)
-  local metatable = type(value) == "table" and getmetatable(value)
-  return type(metatable) == "table" and metatable.module_name ~= nil
-end
+local is_module = walk.is_module
 
 local function set_mode(root, training)
-  walk.tables(root, function(node)
+  walk.everything(root, function(node)
     if is_module(node) then
       node.training = training
     end
@@ -62,8 +59,10 @@ end
 
 -- Makes all the copies before it replaces any, so that a failure changes nothing.
 local function replace_tensors(root, is_chosen, convert)
-  local copies, places = {}, {}
-  walk.tensors(root, function(t, _, owner, key)
+  local copies, places, modules = {}, {}, {}
+  walk.everything(root, function(node)
+    modules[#modules + 1] = is_module(node) and node or nil
+  end, function(t, _, owner, key)
     if is_chosen(t) then
       local id = core.describe(t).id
       copies[id] = copies[id] or converted(t, convert)
@@ -73,11 +72,9 @@ local function replace_tensors(root, is_chosen, convert)
   for _, place in ipairs(places) do
     place.owner[place.key], state.replaced[place.old] = place.new, true
   end
-  walk.tables(root, function(node)
-    if is_module(node) and #places > 0 then
-      node._edition = node._edition + 1
-    end
-  end)
+  for _, node in ipairs(#places > 0 and modules or {}) do
+    node._edition = node._edition + 1
+  end
   return root
 end
 

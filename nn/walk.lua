@@ -7,12 +7,19 @@ local lists = require("luagrad.lists")
 
 local walk = {}
 
+---@return boolean
+function walk.is_module(value)
+  local metatable = type(value) == "table" and getmetatable(value)
+  return type(metatable) == "table" and metatable.module_name ~= nil
+end
+
 ---The keys to visit in a table.
+---@param with_private? boolean
 ---@return any[]
-function walk.keys(node)
+function walk.keys(node, with_private)
   local keys = {}
   for _, key in ipairs(lists.sorted_keys(node)) do
-    if type(key) == "number" or type(key) == "string" and key:sub(1, 1) ~= "_" then
+    if type(key) == "number" or type(key) == "string" and (with_private or key:sub(1, 1) ~= "_") then
       keys[#keys + 1] = key
     end
   end
@@ -28,7 +35,8 @@ local function descend(node, prefix, depth, visitor, closed)
   end
   closed[node] = true
   visitor.on_table(node)
-  for _, key in ipairs(walk.keys(node)) do
+  local with_private = visitor.with_private and (walk.is_module(node) or not getmetatable(node))
+  for _, key in ipairs(walk.keys(node, with_private)) do
     local child, name = node[key], type(key) == "number" and key - 1 or key
     if core.is_tensor(child) then
       visitor.on_tensor(child, prefix .. name, node, key)
@@ -41,14 +49,16 @@ end
 
 local function ignore() end
 
----Calls `visit` once on `root` and on each table within it.
----@param visit fun(node: table)
-function walk.tables(root, visit)
-  descend(root, "", 1, { on_table = visit, on_tensor = ignore }, {})
+---Visits each table within `root` once, and each place in those that holds a tensor. This walk alone takes the keys
+---that start with an underscore too, in modules and plain tables: what is not saved still has a mode and a device.
+---@param on_table fun(node: table)
+---@param on_tensor? fun(t: luagrad.Tensor, path: string, owner: table, key: any)
+function walk.everything(root, on_table, on_tensor)
+  descend(root, "", 1, { on_table = on_table, on_tensor = on_tensor or ignore, with_private = true }, {})
 end
 
 ---Calls `visit` for each path to a tensor, so twice for a tied weight.
----@param visit fun(t: luagrad.Tensor, path: string, owner: table, key: any)
+---@param visit fun(t: luagrad.Tensor, path: string)
 function walk.tensors(root, visit)
   descend(root, "", 1, { on_table = ignore, on_tensor = visit, every_path = true }, {})
 end

@@ -47,6 +47,16 @@ describe("a module", function()
     same({ #nn.parameters(model), model[1].bias.requires_grad, model[2].weight.device }, { 3, false, "interp" })
   end)
 
+  it("passes its mode and its device to what it does not save", function()
+    local block = Block(2)
+    block._hidden, block._opt = { nn.Dropout() }, lg.optim.SGD(block)
+    block:eval():to("interp")
+    same(
+      { block._hidden[1].training, block._cache.device, block._opt:state_dict().lr.device },
+      { false, "interp", "cpu" }
+    )
+  end)
+
   it("is recorded again by lg.jit once it has moved or been cast", function()
     local model = nn.Sequential({ nn.Embedding(1, 1), nn.BatchNorm1d(1) }):to("interp"):eval()
     local run = lg.jit(function()
@@ -178,6 +188,7 @@ describe("the layer", function()
     ["nn.Conv3d(1, 1, 1)(lg.ones(2, 2))"] = "Conv3d: the input must have 4 or 5",
     ["nn.AdaptiveAvgPool2d(2, 3)"] = "takes at most 1",
     ["nn.Embedding(3, 2, { padding_idx = 0 })"] = "padding_idx 0 is outside 1..3",
+    ["nn.ReLU()"] = "use the function lg.relu",
     ["nn.GroupNorm(2, 3)"] = "3 channels cannot be split into 2",
     ["nn.BatchNorm1d(2)(lg.ones(1, 2))"] = "BatchNorm1d: training needs more than one value",
     ["nn.InstanceNorm2d(2)(lg.ones(3, 2, 2))"] = "has 3 channels, not 2",

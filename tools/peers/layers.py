@@ -3,7 +3,7 @@
 
 usage: layers.py results > spec/pytorch/layers.txt
        layers.py starts > spec/pytorch/layer_starts.txt
-Each line is a Lua table. A tensor is kept as its shape and its dot products with three waves, which every element moves.
+Each line is a Lua table. A tensor is kept as its shape and its dot products with three waves.
 """
 import sys
 
