@@ -152,6 +152,14 @@ describe("a long run without lg.jit, whose steps the optimizer replays,", functi
     end
   end)
 
+  it("rounds LAMB's norms alike, whatever the process has compiled before", function()
+    local function trained()
+      local w = nn.parameter(wave(1, { 37, 29 }, "cpu"))
+      return bytes_of(train(optim.LAMB({ w }, { lr = 0.1 }), { w }, 1, 12, take_step))
+    end
+    assert.is_true(trained() == trained())
+  end)
+
   it("sees a parameter frozen and thawed", function()
     local w = leaf(0)
     local opt = optim.SGD({ w }, { lr = 1 })

@@ -22,7 +22,7 @@ local lars_options = options.define({
   maximize = { check.boolean, false },
 })
 
-local lars = {}
+local lars = { has_sums = true }
 
 function lars.state_names()
   return { "momentum_buffer" }
@@ -69,7 +69,7 @@ local lamb_options = options.define({
   maximize = { check.boolean, false },
 })
 
-local lamb = {}
+local lamb = { has_sums = true }
 
 function lamb.state_names()
   return { "exp_avg", "exp_avg_sq" }

@@ -59,7 +59,7 @@ local function orthogonalize(matrix, opts)
   return x
 end
 
-local rule = {}
+local rule = { has_sums = true }
 
 function rule.check(parameter)
   if parameter.ndim ~= 2 then

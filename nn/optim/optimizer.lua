@@ -24,6 +24,7 @@ local optimizer = {}
 ---@field state_names fun(opts: table): string[] of the tensors to keep, which start as zeros in the parameter's shape
 ---@field scalars fun(lr: luagrad.Tensor, step: luagrad.Tensor, opts: table): table numbers, 0-d tensors, or false
 ---@field update fun(weight, grad, kept: table, scalars: table, opts: table): luagrad.Tensor gives the new weight
+---@field has_sums? boolean whether the update has any reduction
 ---@field check? fun(parameter: luagrad.Tensor) refuses what the rule cannot train
 
 ---@class luagrad.Optimizer
@@ -107,10 +108,14 @@ local function update_all(self)
   core.realize(written)
 end
 
+local PLAIN_STEPS = 10
+
+-- A resumed run must round as the unbroken one would. Sums are rounded differently when interpreted, and whether a
+-- plain step is interpreted depends on what the process has run before, so a rule with sums takes no plain steps.
 local function prepare_update(self, steps_before)
   self._update = replaying(function()
     update_all(self)
-  end, steps_before)
+  end, self._rule.has_sums and 0 or PLAIN_STEPS - steps_before)
 end
 
 ---Updates each parameter that has a gradient and is not frozen.

@@ -6,13 +6,13 @@ local recording = require("luagrad.recording")
 local trace = require("luagrad.jit.trace")
 local tree = require("luagrad.jit.tree")
 
-local PLAIN_STEPS, MOST_KEPT, STEPS_TO_EARN_ONE = 10, 8, 200
+local MOST_KEPT, STEPS_TO_EARN_ONE = 8, 200
 local NO_LAYOUT, NO_TENSORS = tree.flatten({}, 0)
 
 ---@param fn function takes no arguments and returns nothing
----@param steps_before number so that a resumed run takes each step in the way that the unbroken one would
+---@param plain_steps number how many to run before the first recording
 ---@return function
-local function replaying(fn, steps_before)
+local function replaying(fn, plain_steps)
   local traces, steps, recorded = {}, 0, 0
   return function()
     if recording.is_active() then
@@ -24,7 +24,7 @@ local function replaying(fn, steps_before)
         return
       end
     end
-    if steps_before + steps <= PLAIN_STEPS or recorded >= MOST_KEPT + steps / STEPS_TO_EARN_ONE then
+    if steps <= plain_steps or recorded >= MOST_KEPT + steps / STEPS_TO_EARN_ONE then
       return fn()
     end
     table.insert(traces, 1, trace.record(fn, NO_LAYOUT, NO_TENSORS))
