@@ -35,7 +35,10 @@ static const char *formula_for(Op op, int operand) {
     case OP_SUB: return operand ? "-g" : "g";
     case OP_MUL: return operand ? "g * x" : "g * y";
     case OP_DIV: return operand ? "-g * (z / y)" : "g / y";
-    case OP_MOD: return operand ? "-g * (x // y)" : "g";
+    case OP_MOD: /* the quotient comes from the remainder, since x / y may round up to a whole number */
+        return operand ? "-g * where(y == 0, x / y, where(abs(y) == inf && z == y && x != y, -1, round((x - "
+                         "z) / y)))"
+                       : "g";
     case OP_POW:
         return operand ? "g * where(x == 0 && y >= 0, 0, z * log(x))"
                        : "where(y == 0, 0, g * (y * pow(x, y - 1)))";
