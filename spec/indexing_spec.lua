@@ -132,6 +132,20 @@ describe("a write", function()
     same({ plain[1][1], plain[2], plain[3] }, { first[1], second, cache })
   end)
 
+  it("to the slice at a 0-d tensor reaches its base, as with a number", function()
+    local function mark_best_row(m)
+      local best = m:sum(2):argmax()
+      m[best][1] = 0
+      m[{ best, best }] = -1
+    end
+    for _, mark in ipairs({ mark_best_row, lg.jit(mark_best_row) }) do
+      local m = grid()
+      mark(m)
+      mark(m)
+      same(m, { { 1, 2, 3, 4 }, { 0, -1, 7, 8 }, { 0, 10, -1, 12 } })
+    end
+  end)
+
   it("to an expanded view is refused", function()
     raises(function()
       lg.zeros(1):expand(3)[1] = 5

@@ -104,6 +104,15 @@ describe("a tensor", function()
     same(here:to("interp") + there, { 3 })
   end)
 
+  it("refuses a range that its dtype cannot hold", function()
+    same(lg.range(250, 256, 5, { dtype = "uint8" }), { 250, 255 })
+    for _, spaced in ipairs({ lg.range, lg.linspace }) do
+      raises(function()
+        spaced(0, 300, 4, { dtype = "uint8" })
+      end, "300 does not fit in uint8")
+    end
+  end)
+
   it("gives its slices to ipairs", function()
     local rows = {}
     for i, row in ipairs(lg.eye(2, 3)) do

@@ -232,7 +232,7 @@ end
 
 ---For the methods of objects that are tables.
 function check.receiver(self)
-  if type(self) ~= "table" then
+  if type(self) ~= "table" or not getmetatable(self) then
     errors.raise("is a method: call it with a colon")
   end
 end

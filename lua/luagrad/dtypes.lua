@@ -45,6 +45,12 @@ function dtypes.floating(dtype)
   return dtypes.is_float(dtype) and dtype or "float32"
 end
 
+---The type that a sum or a product of many gives.
+---@return luagrad.DType
+function dtypes.of_sum(dtype)
+  return (dtypes.is_float(dtype) or dtype == "uint64") and dtype or "int64"
+end
+
 ---The type to take the intermediate steps of a formula in.
 ---@return luagrad.DType
 function dtypes.working(dtype)

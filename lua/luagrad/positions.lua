@@ -8,7 +8,9 @@ local errors = require("luagrad.errors")
 local host = require("luagrad.host")
 local lists = require("luagrad.lists")
 local operands = require("luagrad.operands")
+local recording = require("luagrad.recording")
 local shapes = require("luagrad.shapes")
+local view = require("luagrad.view")
 
 local positions = {}
 
@@ -77,10 +79,15 @@ function positions.take(t, dim, offsets)
   return core.reshape(core.gather(t, dim, spread(offsets, t.shape, dim)), positions.taken_shape(t, dim, offsets))
 end
 
----A view of the slices at a vector of offsets, which must be distinct.
+---A view of `length` slices from a user's position in a 0-d tensor. A recording cannot read that, so it gathers them.
+---@param noun? string what to call the position in an error
 ---@return luagrad.Tensor
-function positions.view(t, dim, offsets)
-  return core.gather_view(t, dim, spread(offsets, t.shape, dim))
+function positions.narrow(t, dim, start, length, noun)
+  local first = positions.offsets(start, t, t:size(dim) - length + 1, noun)
+  if recording.is_active() then
+    return core.gather_view(t, dim, spread(first + core.iota(length, first.dtype, t.device), t.shape, dim))
+  end
+  return view.narrow(t, dim, first:item() + 1, length)
 end
 
 ---`core.scatter`, in which bools can be added too.

@@ -147,7 +147,8 @@ end
 ---@return luagrad.Tensor
 function Tensor:logsigmoid()
   return evaluate(self, function(x)
-    return x:minimum(ZERO) - (-x:abs()):exp():log1p()
+    local is_negative = x:lt(ZERO) -- with `minimum` and `abs`, the second derivative at 0 would be lost
+    return is_negative:where(x, ZERO) - is_negative:where(x, -x):exp():log1p()
   end)
 end
 

@@ -181,6 +181,20 @@ function Tensor:atan2(x)
   return on_floats("atan2", self, x)
 end
 
+-- Evaluates `formula(a, b, ...)` on both operands as floats. Half floats are rounded once, at the end.
+local function evaluate_pair(formula, a, b, ...)
+  local dtype, device = operands.common(a, b)
+  local x, result_dtype = operands.as_floats(core.convert(a, dtype))
+  return core.convert(formula(x, operands.to_tensor(b, x.dtype, device), ...), result_dtype)
+end
+
+-- Both branches are the same smooth function. With `maximum` and `abs`, ties would lose their second derivative.
+local function log_of_sum(a, b)
+  local is_first = a:gt(b)
+  local high, low = is_first:where(a, b), is_first:where(b, a)
+  return high + a:eq(b):logical_and(a:isinf()):where(ZERO, low - high):exp():log1p()
+end
+
 ---`log(exp(self) + exp(other))`, without overflow.
 ---```lua
 ---lg.tensor({ 0, 1000 }):logaddexp(0) --> {0.6931, 1000}
@@ -188,9 +202,7 @@ end
 ---@param other luagrad.Operand
 ---@return luagrad.Tensor
 function Tensor:logaddexp(other)
-  local same_infinity = self:eq(other):logical_and(self:isinf())
-  local gap = same_infinity:where(ZERO, core.convert(self, dtypes.floating(self.dtype)) - other)
-  return self:maximum(other) + (-gap:abs()):exp():log1p()
+  return evaluate_pair(log_of_sum, self, other)
 end
 
 -- So that a weight of 1 gives `b` exactly, however large `a` is.
@@ -198,7 +210,7 @@ local function from_nearer_end(a, b, weight)
   if type(weight) == "number" then
     return math.abs(weight) < 0.5 and a + (b - a) * weight or b + (b - a) * (weight - 1)
   end
-  weight = operands.to_tensor(weight, a.dtype, a.device)
+  weight = operands.to_tensor(weight, a.dtype, select(2, operands.common(a, weight)))
   local is_small = weight:abs():lt(HALF)
   return is_small:where(a, b) + (b - a) * is_small:where(weight, weight - ONE)
 end
@@ -211,11 +223,7 @@ end
 ---@param weight luagrad.Operand
 ---@return luagrad.Tensor
 function Tensor:lerp(other, weight)
-  local dtype, device = operands.common(self, other)
-  operands.common(self, weight)
-  return operands.evaluate(core.convert(self, dtypes.floating(dtype)), function(x)
-    return from_nearer_end(x, operands.to_tensor(other, x.dtype, device), weight)
-  end)
+  return evaluate_pair(from_nearer_end, self, other, weight)
 end
 
 ---Limits the values to `low..high`. Either bound may be nil. NaN wins, and a value on a bound keeps its gradient.

@@ -167,6 +167,11 @@ function lg.eye(rows, columns, opts)
   end)
 end
 
+local function check_ends(first, last, dtype)
+  check.element(first, dtype, "first")
+  check.element(last, dtype, "last")
+end
+
 ---The values that Lua's `for i = first, last, step` takes: int32 if all three are whole, and otherwise float32.
 ---```lua
 ---lg.range(1, 3), lg.range(1, 0, -0.5) --> {1, 2, 3}, {1, 0.5, 0}
@@ -189,6 +194,9 @@ function lg.range(first, last, step, opts)
   end
   local default_dtype = counter == "float64" and "float32" or dtypes.position(math.max(math.abs(first), math.abs(last)))
   return making.tensor(opts, default_dtype, function(dtype, device)
+    if count > 0 then
+      check_ends(first, first + (count - 1) * step, dtype)
+    end
     return (core.iota(count, counter, device) * step + first):cast(dtype)
   end)
 end
@@ -206,6 +214,7 @@ function lg.linspace(first, last, count, opts)
   local span = check.finite(last, "last") - check.finite(first, "first")
   local intervals = math.max(1, check.count(count, "the count") - 1)
   return making.tensor(opts, "float32", function(dtype, device)
+    check_ends(first, last, dtype)
     local steps = core.iota(count, "float64", device)
     return steps:eq(intervals):where(last, steps * span / intervals + first):cast(dtype)
   end)

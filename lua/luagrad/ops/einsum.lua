@@ -197,8 +197,12 @@ function lg.einsum(equation, ...)
   local inputs, result = text:match("^(.-)%->(.*)$")
   local terms, dtype = read_terms(inputs or text, tensors), contraction.dtype(tensors)
   local sizes, counts = measure(terms)
+  local output = read_output(result, counts)
+  if #terms == 1 and dtypes.is_integer(dtype) and #output < #lists.sorted_keys(counts) then
+    dtype = dtypes.of_sum(dtype) -- with no product, it is a plain sum
+  end
   local simplified = lists.map(terms, function(term)
     return simplify(core.convert(term.tensor, dtypes.working(dtype)), term.labels)
   end)
-  return core.cast(evaluate(simplified, read_output(result, counts), sizes), dtype)
+  return core.cast(evaluate(simplified, output, sizes), dtype)
 end

@@ -1,5 +1,5 @@
--- `t[key]`, `t[key] = value` and `assign`. Numbers and ranges in a key select a view. Index tensors and masks then
--- pick from that view: their dims are joined into one, so that any number of them is one gather or one scatter.
+-- `t[key]`, `t[key] = value` and `assign`. Numbers, 0-d tensors and ranges in a key select a view. Other index tensors
+-- and masks then pick from that view: their dims are joined into one, so that all are one gather or one scatter.
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
@@ -83,7 +83,9 @@ local function select_view(t, key)
   local shape = t.shape
   local firsts, steps, dropped, picks = lists.filled(#shape, 1), {}, {}, {}
   for dim, entry in ipairs(entries_of(key, t)) do
-    if type(entry) == "number" then
+    if core.is_tensor(entry) and entry.ndim == 0 then
+      t, shape[dim], dropped[#dropped + 1] = positions.narrow(t, dim, entry, 1), 1, dim
+    elseif type(entry) == "number" then
       firsts[dim], shape[dim], dropped[#dropped + 1] = check.position(entry, shape[dim], "position"), 1, dim
     elseif type(entry) == "table" then
       firsts[dim], shape[dim], steps[dim - #dropped] = read_range(entry, shape[dim])

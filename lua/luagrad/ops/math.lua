@@ -87,7 +87,9 @@ end
 ---```
 ---@return luagrad.Tensor
 function Tensor:rsqrt()
-  return ONE / self:sqrt()
+  return operands.evaluate(self, function(x)
+    return ONE / x:sqrt()
+  end)
 end
 
 ---e to this power.
@@ -141,7 +143,9 @@ end
 ---```
 ---@return luagrad.Tensor
 function Tensor:log10()
-  return self:log2() * LOG10_OF_2
+  return operands.evaluate(self, function(x)
+    return x:log2() * LOG10_OF_2
+  end)
 end
 
 ---`log(1 + x)`, accurate near 0.

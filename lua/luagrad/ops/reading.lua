@@ -48,7 +48,8 @@ function Tensor:numel()
   return count
 end
 
----The value of a tensor of one element, as a number or a boolean.
+---The value of a tensor of one element, as a number or a boolean. A Lua number rounds an integer past 2^53, where
+---`tostring` and `bytes` are exact.
 ---```lua
 ---lg.tensor({ 1, 2 }):sum():item() --> 3
 ---```

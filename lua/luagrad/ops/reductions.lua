@@ -46,7 +46,7 @@ local function in_floats(formula)
 end
 
 local function accumulator(t)
-  return (dtypes.is_float(t.dtype) or t.dtype == "uint64") and t or core.convert(t, "int64")
+  return core.convert(t, dtypes.of_sum(t.dtype))
 end
 
 local function sum(t, dims)
@@ -55,11 +55,13 @@ end
 
 -- The product of one half with the other, until one slice is left. It never divides, so its derivatives of every order
 -- are right at zeros and infinities too.
-local function product_by_halving(x, dim)
-  while x:size(dim) > 1 do
-    local size, half = x:size(dim), math.floor(x:size(dim) / 2)
-    local halves = view.narrow(x, dim, 1, half) * view.narrow(x, dim, half + 1, half)
-    x = size % 2 == 0 and halves or lg.cat({ halves, view.narrow(x, dim, size, 1) }, dim)
+local function product_by_halving(x, dims)
+  for _, dim in ipairs(dims) do
+    while x:size(dim) > 1 do
+      local size, half = x:size(dim), math.floor(x:size(dim) / 2)
+      local halves = view.narrow(x, dim, 1, half) * view.narrow(x, dim, half + 1, half)
+      x = size % 2 == 0 and halves or lg.cat({ halves, view.narrow(x, dim, size, 1) }, dim)
+    end
   end
   return x
 end
@@ -68,15 +70,7 @@ local function product(t, dims, count)
   if count == 0 or not core.is_tracked(t) then
     return core.reduce("mul", accumulator(t), dims)
   end
-  return core.with_history(
-    core.reduce("mul", t:detach(), dims),
-    operands.evaluate(t, function(x)
-      for _, dim in ipairs(dims) do
-        x = product_by_halving(x, dim)
-      end
-      return x
-    end)
-  )
+  return core.with_history(core.reduce("mul", t:detach(), dims), operands.evaluate(t, product_by_halving, dims))
 end
 
 local function mean(x, dims, count)
@@ -325,7 +319,8 @@ function Tensor:cumprod(dim)
   return (
     view.along(accumulator(self), dim, function(x, along)
       local products = core.scan("mul", x:detach(), along)
-      return core.is_tracked(x) and core.with_history(products, products_by_doubling(x, along)) or products
+      return core.is_tracked(x) and core.with_history(products, operands.evaluate(x, products_by_doubling, along))
+        or products
     end)
   )
 end

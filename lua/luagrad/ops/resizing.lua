@@ -57,6 +57,9 @@ local function blend(x, dim, places, radius, weight_at)
 end
 
 local function linear(x, axis)
+  if axis.size == x:size(axis.dim) then
+    return x:clone() -- as in PyTorch, whatever the scale factor
+  end
   return blend(x, axis.dim, places_of(x, axis):relu(), 1, function(d)
     return 1 - d
   end)

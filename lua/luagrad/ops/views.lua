@@ -5,7 +5,6 @@ local core = require("luagrad.core")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 local positions = require("luagrad.positions")
-local recording = require("luagrad.recording")
 local shapes = require("luagrad.shapes")
 local view = require("luagrad.view")
 
@@ -164,19 +163,6 @@ function Tensor:expand(...)
   return view.broadcast(self, target)
 end
 
--- A recording cannot read the start, so there the slices are gathered.
-local function narrow_from_tensor(t, dim, start, length)
-  local size = t:size(dim)
-  if length > size then
-    errors.raise("the length is %d, but dim %d has only %d elements", length, dim, size)
-  end
-  local first = positions.offsets(check.shaped(start, {}, "the start"), t, size - length + 1, "start")
-  if recording.is_active() then
-    return positions.view(t, dim, first + core.iota(length, first.dtype, t.device))
-  end
-  return view.narrow(t, dim, first:item() + 1, length)
-end
-
 ---`length` slices along `dim`, from position `start`. Under `lg.jit` a start that is a tensor can change from call to
 ---call.
 ---```lua
@@ -189,8 +175,10 @@ end
 function Tensor:narrow(dim, start, length)
   dim, length = check.dim(dim, self.ndim), check.count(length, "the length")
   local size = self:size(dim)
-  if core.is_tensor(start) then
-    return narrow_from_tensor(self, dim, start, length)
+  if length > size then
+    errors.raise("the length is %d, but dim %d has only %d elements", length, dim, size)
+  elseif core.is_tensor(start) then
+    return positions.narrow(self, dim, check.shaped(start, {}, "the start"), length, "start")
   elseif length > 0 or start ~= size + 1 then
     start = check.position(start, size, "start")
   end
