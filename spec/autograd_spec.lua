@@ -63,6 +63,20 @@ describe("gradients", function()
     same({ a.grad, base, base.requires_grad }, { { 6 }, { 0, 9 }, false })
   end)
 
+  it("do not flow through a write to a frozen leaf, such as a target network's weight", function()
+    local function follow(target, online)
+      target:assign(0.5 * target + 0.5 * online)
+      return target.requires_grad
+    end
+    for _, fn in ipairs({ follow, lg.jit(follow) }) do
+      local online, target = leaf({ 4 }), leaf({ 2 })
+      target.requires_grad = false
+      same({ fn(T({ 2 }), online), fn(target, online) }, { true, false })
+      lg.sum(online * target):backward()
+      same({ target, online.grad }, { { 3 }, { 3 } })
+    end
+  end)
+
   it("stop at a result that has been made a leaf", function()
     local w = leaf({ 2 })
     local y = w * 3

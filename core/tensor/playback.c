@@ -3,7 +3,8 @@
 
 /* Whether it would matter if another binding were the same tensor. */
 static bool is_sensitive(const Binding *b) {
-    return b->written != NONE || b->is_leaf || b->ends_as_leaf || b->grad_outcome != GRAD_KEPT;
+    return b->written != NONE || b->is_leaf || b->ends_as_leaf || b->ends_once_leaf != b->was_leaf ||
+           b->grad_outcome != GRAD_KEPT;
 }
 
 /* An owner's mark says that this search has met it, and in its last bit whether through a sensitive binding.
@@ -32,7 +33,7 @@ static bool is_as_recorded(const Binding *b, Tensor *const *tensors, Tensor *ten
     if ((b->grad == GRAD_ABSENT || b->grad == GRAD_PRESENT) &&
         (b->grad == GRAD_ABSENT) != !usable_grad(tensor))
         return false;
-    return tensor->hole == b->hole && tensor->is_leaf == b->is_leaf &&
+    return tensor->hole == b->hole && tensor->is_leaf == b->is_leaf && tensor->was_leaf == b->was_leaf &&
            tensor_requires_grad(tensor) == b->requires_grad;
 }
 
@@ -121,6 +122,7 @@ static void commit_effect(Context *ctx, const Binding *b, Tensor *tensor, Effect
     write_commit(ctx, effect.write);
     if (b->grad_outcome != GRAD_KEPT) REPLACE(ctx, tensor->grad, effect.grad);
     if (b->ends_as_leaf != b->is_leaf) tensor_set_leaf(ctx, tensor, b->ends_as_leaf);
+    tensor->was_leaf |= b->ends_once_leaf;
 }
 
 int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments,

@@ -47,6 +47,7 @@ static Binding *add_binding(Recording *r, Tensor *actual, int argument, int grad
     b->hole = retain(actual->hole);
     b->requires_grad = required_grad(r, actual);
     b->ends_as_leaf = b->is_leaf = actual->is_leaf;
+    b->was_leaf = actual->was_leaf;
     return b;
 }
 
@@ -183,6 +184,7 @@ static void note_grad_outcome(Context *ctx, Request *request, int i) {
 static void note_write(Context *ctx, Request *request, Binding *b) {
     if (!b->inside) return;
     b->ends_as_leaf = b->inside->is_leaf;
+    b->ends_once_leaf = b->inside->was_leaf;
     b->ends_with_history = has_history(b->inside);
     const Tape *history = b->inside->tape;
     bool is_new =

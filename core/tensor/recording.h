@@ -20,14 +20,14 @@ typedef struct Binding {
 
     /* What has to hold for a replay to fit */
     Node *hole;
-    bool requires_grad, is_leaf;
+    bool requires_grad, is_leaf, was_leaf;
     GradState grad;
 
     Node *input; /* NULL if its value was not used */
 
     /* What a replay does to it */
     int written; /* a root, or NONE */
-    bool history_written, ends_with_history, ends_as_leaf;
+    bool history_written, ends_with_history, ends_as_leaf, ends_once_leaf;
     GradOutcome grad_outcome;
     int new_grad; /* a root if it is computed, and a binding if it is bound */
 

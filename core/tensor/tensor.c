@@ -215,7 +215,7 @@ Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_s
 
     while (!starts_history(LAST(tracked))) tracked.count++;
     Tensor *start = LAST(tracked);
-    if (ctx->state.no_grad || start->is_leaf || !(value.tape || tensor_requires_grad(start))) return write;
+    if (ctx->state.no_grad || start->was_leaf || !(value.tape || tensor_requires_grad(start))) return write;
     write.tracked = start;
     write.history =
         after_write(ctx, tracked, (Value){tensor_node(ctx, start), tensor_history(ctx, start)}, value).tape;

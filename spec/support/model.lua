@@ -252,7 +252,7 @@ function methods.assign(t, value)
   local is_recorded = scalar.is_recording() and not history.leaf
   local elements = over(t.shape, function(index)
     local element = at(value, index)
-    assert(not (element.inputs and (history.is_frozen or history.is_detached)), "its gradient is left open")
+    assert(not (element.inputs and history.is_detached), "its gradient is left open")
     return element
   end)
   for n, place in ipairs(t.places) do
