@@ -1,51 +1,88 @@
--- Runs the example in each doc comment. An example is a fenced `lua` block, with `lg`, `nn` and `optim` in scope. In a
--- line `expressions --> values`, tensors and lists show as nested braces, and numbers to four significant digits.
+-- Short runs of the programs in examples/, which must learn, and the reader that char_gpt.lua uses.
 
-local expect = require("spec.support.expect")
-local lg = require("luagrad")
+local read_text = require("examples.read_text")
 local system = require("spec.support.system")
 
-local function shown(...)
-  local parts = {}
-  for i = 1, select("#", ...) do
-    parts[i] = expect.show((select(i, ...)), 4)
-  end
-  return table.concat(parts, ", ")
+local function run(command)
+  return system.run(system.LUAGRAD .. " examples/" .. command)
 end
 
-local function run(example)
-  local code = example:gsub("\n%-%-%-", "\n"):gsub("([^\n]*) %-%-> ([^\n]*)", function(expressions, values)
-    return ("assert.are.equal(%q, shown(%s))"):format(values, expressions)
+local function figure(output, pattern)
+  return assert(tonumber(output:match(pattern)), output)
+end
+
+describe("the example", function()
+  local folder, path
+
+  lazy_setup(function()
+    folder = system.make_folder()
+    path = folder .. "/my text.txt"
   end)
-  local scope = setmetatable(
-    { lg = lg, nn = lg.nn, optim = lg.optim, shown = shown, assert = assert },
-    { __index = _G }
-  )
-  setfenv(assert(loadstring(code, "=example")), scope)()
-end
 
-describe("the example of", function()
-  local documented = {}
+  lazy_teardown(function()
+    system.remove_folder(folder)
+  end)
 
-  for path in system.run("find lua/luagrad nn -name '*.lua' | sort"):gmatch("[^\n]+") do
-    for example, definition in system.read(path):gmatch("\n%-%-%-```lua(.-)\n%-%-%-```.-\n(%a[^\n(]*)") do
-      local name = definition:match("([%w_]+) =") or definition:match("[%w_]+$")
-      documented[name] = true
-      it(name .. " in " .. path .. " holds", function()
-        run(example)
-      end)
+  it("resnet.lua is far better than chance after 24 steps", function()
+    local output = run("resnet.lua 3 1100")
+    assert.is_true(figure(output, "test accuracy: ([%d.]+)%% of 1100 images") > 40, output)
+  end)
+
+  it("cartpole.lua balances the pole", function()
+    assert.is_true(figure(run("cartpole.lua"), "\nsolved after %d+ episodes: the last 100 average ([%d.]+)") >= 475)
+  end)
+
+  describe("char_gpt.lua", function()
+    it("learns what the last character alone cannot tell, and writes whole characters", function()
+      system.write(path, ("aaéé€€😀😀"):rep(200))
+      local output = run("char_gpt.lua " .. system.quote(path) .. " 80")
+      assert.matches("1600 characters, of 4 kinds", output, 1, true)
+      assert.is_near(math.log(4), figure(output, "unigram loss: (%S+)"), 0.01)
+      assert.is_near(math.log(2), figure(output, "bigram loss: (%S+)"), 0.01)
+      assert.is_true(figure(output, "GPT loss: (%S+)") < 0.5, output)
+      assert.matches("aaéé€€😀😀", output, 1, true)
+    end)
+
+    it("refuses a text that is too short, or missing", function()
+      system.write(path, "Brief.")
+      local expected = path .. ": it has 6 characters, and training needs at least 650\n"
+      assert.are.same({ expected, 1 }, { run("char_gpt.lua " .. system.quote(path)) })
+      assert.are.same({ "absent.txt: No such file or directory\n", 1 }, { run("char_gpt.lua absent.txt") })
+    end)
+  end)
+
+  describe("read_text.lua", function()
+    local function read(bytes)
+      system.write(path, bytes)
+      return { read_text(path) }
     end
-  end
 
-  it("every public function exists", function()
-    documented.module = documented.define
-    local lacking = {}
-    for _, namespace in ipairs({ lg.nn, lg.optim, lg.data, lg.progress and lg }) do
-      for name, value in pairs(namespace) do
-        local is_namespace = type(value) == "table" and not getmetatable(value)
-        lacking[#lacking + 1] = not (documented[name] or is_namespace) and name or nil
+    it("gives one text for every encoding and line end", function()
+      for _, bytes in ipairs({
+        "é\n😀",
+        "é\r😀",
+        "\239\187\191é\r\n😀",
+        "\255\254\233\0\r\0\n\0\61\216\0\222",
+        "\254\255\0\233\0\n\216\61\222\0",
+        "\255\254\0\0\233\0\0\0\n\0\0\0\0\246\1\0",
+      }) do
+        assert.are.same({ "é\n😀" }, read(bytes))
       end
-    end
-    assert.are.same({}, lacking)
+    end)
+
+    it("says when it takes a file for Windows-1252", function()
+      system.write(path, "caf\233 \128")
+      local output = system.run_lua(("io.write(dofile('examples/read_text.lua')(%q))"):format(path))
+      assert.are.equal(path .. ": it is not UTF-8, so it is read as Windows-1252\ncafé €", output)
+    end)
+
+    it("says why it cannot read a file", function()
+      assert.are.same({ nil, "line 3 is not valid UTF-8" }, read("é\r\n\r\n\226\130"))
+      assert.are.same({ nil, "line 1 is not valid UTF-16" }, read("\255\254a"))
+      assert.are.same({ nil, "it is not text, or is UTF-16 without a byte-order mark" }, read("a\0b\0"))
+      assert.are.same({ nil, "it is empty" }, read(""))
+      assert.are.same({ nil, "Is a directory" }, { read_text(folder) })
+      assert.are.same({ nil, "it is over the limit of 50 MB" }, { read_text("/dev/zero") })
+    end)
   end)
 end)
