@@ -54,9 +54,8 @@ function view.along(t, dim, fn)
   if t.ndim > 0 then
     return fn(t, check.dim(dim, t.ndim))
   end
-  return unpack(lists.map({ fn(view.lift(t, 1), check.dim(dim, 1)) }, function(result)
-    return result:squeeze()
-  end))
+  local first, second = fn(view.lift(t, 1), check.dim(dim, 1))
+  return first:squeeze(), second and second:squeeze()
 end
 
 ---`t` repeated to a shape that it broadcasts to.

@@ -29,9 +29,9 @@ local function with_changes(values, improve)
   for _ = 1, ORDERS do
     changes = lists.map({ improve(unpack(changes)) }, change_in)
   end
-  return unpack(lists.map(values, function(value, i)
+  return lists.map(values, function(value, i)
     return core.with_history(value, changes[i])
-  end))
+  end)
 end
 
 -- The lower triangular matrix which, added to its transpose, gives this symmetric one.
@@ -50,7 +50,7 @@ function derivatives.solution(a, b, inverse, x)
   local da, db = change_in(a), change_in(b)
   return with_changes({ x }, function(dx)
     return inverse:matmul(db - da:matmul(x + dx))
-  end)
+  end)[1]
 end
 
 ---The change in `log |det a|`, which is the trace of the series for `log(I + inverse da)`.
@@ -71,11 +71,11 @@ function derivatives.cholesky(a, l)
   local da, inverse = change_in(HALF * (a + transpose(a))), elimination.solve_lower(l, matrices.identity(l))
   return with_changes({ l }, function(dl)
     return l:matmul(lower_half(inverse:matmul(da - dl:matmul(transpose(dl))):matmul(transpose(inverse))))
-  end)
+  end)[1]
 end
 
 ---From `q r = a` and `q' q = I`, where `r` is square.
----@return luagrad.Tensor q, luagrad.Tensor r
+---@return luagrad.Tensor q
 function derivatives.qr(a, q, r)
   local da, inverse = change_in(a), elimination.solve_upper(r, matrices.identity(r))
   return with_changes({ q, r }, function(dq, dr)
@@ -83,12 +83,12 @@ function derivatives.qr(a, q, r)
     local within = transpose(q):matmul(moved)
     local stretch = transpose(lower_half(within + transpose(within) + transpose(dq):matmul(dq)))
     return moved - q:matmul(stretch), stretch:matmul(r)
-  end)
+  end)[1]
 end
 
 ---From `a v = u s`, `u' u = I` and `v' v = I`, where `v` is square and `s` is a row. Vectors that share a singular
 ---value have no derivative, and are taken not to turn toward each other.
----@return luagrad.Tensor u, luagrad.Tensor s, luagrad.Tensor v
+---@return luagrad.Tensor[] factors u, s and v
 function derivatives.svd(a, u, s, v)
   local da, over_s = change_in(a), reciprocal_or_zero(s)
   local over_gaps, over_sums = reciprocal_or_zero(s - transpose(s)), reciprocal_or_zero(s + transpose(s))

@@ -192,7 +192,7 @@ local function tall_svd(a, is_full)
   local u, s, v = jacobi.svd(a:detach(), is_full and a:size(-2) or rank)
   if core.is_tracked(a) then
     local spanning
-    spanning, s, v = derivatives.svd(a, first_columns(u, rank), s, v)
+    spanning, s, v = unpack(derivatives.svd(a, first_columns(u, rank), s, v))
     u = replace_columns(u, spanning)
   end
   return u, s:squeeze(-2), v

@@ -192,13 +192,13 @@ local function binary_entropy(p, target, opts)
   require_probabilities(target, "the target")
   local spread = (p * (ONE - p)):clamp(LEAST_SPREAD)
   local log_yes = core.with_slope(p:log():clamp(LEAST_LOGARITHM), p, (ONE - p) / spread)
-  local log_no = core.with_slope((-p):log1p():clamp(LEAST_LOGARITHM), p, -p / spread)
+  local log_no = core.with_slope(p:neg():log1p():clamp(LEAST_LOGARITHM), p, -p / spread)
   return apply_weight(-(target * log_yes + (ONE - target) * log_no), opts.weight)
 end
 
 local function binary_entropy_of_logits(x, target, opts)
   local yes = opts.pos_weight and target * weight_for(x, opts.pos_weight, "pos_weight") or target
-  return apply_weight(-(yes * x:logsigmoid() + (ONE - target) * (-x):logsigmoid()), opts.weight)
+  return apply_weight(-(yes * x:logsigmoid() + (ONE - target) * x:neg():logsigmoid()), opts.weight)
 end
 
 local function divergence(x, target, opts)
