@@ -174,7 +174,8 @@ describe("trouble with the compiler or the cache", function()
   end)
 end)
 
-describe("memory that garbage holds", function()
+-- AddressSanitizer cannot start under a limit on address space.
+describe("memory that garbage holds #unsanitized", function()
   it("is collected before an allocation is given up on", function()
     local output = system.run_lua(
       [[

@@ -168,6 +168,11 @@ describe("lg.jit", function()
       )
       assert.matches("^[^\n]*warning: [^\n]*upvalue 'rate'[^\n]*make it a tensor[^\n]*\n101\n$", output)
     end)
+
+    it("with other advice for an upvalue that is a tensor already", function()
+      local code = "local x local f = lg.jit(function() return -x end) for i = 1, 20 do x = lg.tensor(i) f() end"
+      assert.matches("upvalue 'x'.*pass it as an argument", (system.run_lua(code, "LUAGRAD_DEVICE=interp")))
+    end)
   end)
 
   describe("gives results", function()
