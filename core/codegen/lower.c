@@ -140,10 +140,12 @@ static void choose_innermost(Nest *nest, Node *kernel) {
 /* A long reduction in each lane wants several chains at once, and whole cache lines. */
 static int choose_copies(const Nest *nest, Node *kernel, Nodes reductions) {
     if (!nest->depth || !prefers_vectors(nest->p, kernel, nest->loops[nest->depth - 1])) return 0;
-    const Node *loop = nest->loops[nest->depth - 1];
-    EACH(reduction, reductions)
-        if (((*reduction)->loops & loop_bit(loop)) && nest_volume((*reduction)->src[1]) >= 16)
+    Node *loop = nest->loops[nest->depth - 1];
+    EACH(reduction, reductions) {
+        bool is_long = ((*reduction)->loops & loop_bit(loop)) && nest_volume((*reduction)->src[1]) >= 16;
+        if (is_long && !runs_by_rows(nest->p, *reduction, loop))
             return (int)max64(1, min64(MOST_COPIES, trips(loop) / nest->p->lanes));
+    }
     return 1;
 }
 

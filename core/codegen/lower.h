@@ -39,6 +39,9 @@ bool next_stretch(Program *p, Stretch *s);
 /* `root` for the given vector of the stretch, in place of the range `loop`. */
 Node *in_stretch(Program *p, Node *root, Node *loop, const Stretch *s, int vector);
 
+/* Whether a reduction that is in vectors `across` a range, or the lane, does better with a vector along each
+ * lane's own row, and those combined into one at the end. */
+bool runs_by_rows(Program *p, Node *reduction, Node *across);
 /* The instructions that `root` takes when the loops in `mask` are in vectors. */
 double vector_cost(Program *p, Node *root, uint64_t mask);
 /* Whether `loop` is better in vectors than as scalars with its reductions' own loops in vectors. */

@@ -19,6 +19,11 @@ const char render_prelude[] =
     "#define BITCAST(to, from, x) ((union { from f; to t; }){x}).t\n"
     "#define SELECT(t, bits, mask, a, b) ({ bits m_ = CONVERT(bits, mask); (t)((bits)(a) & m_ | (bits)(b) & "
     "~m_); })\n"
+    "#ifdef __clang__\n"
+    "#define SHUFFLE(bits, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)\n"
+    "#else\n"
+    "#define SHUFFLE(bits, a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})\n"
+    "#endif\n"
     "#define EACH_LANE(t, value) ({ t r_ = {0}; for (int l = 0; l < LANES; l++) r_[l] = value; r_; })\n"
     "#define UNALIGNED(t, p) ((struct __attribute__((packed, may_alias)) { t v; } *)(p))->v\n"
     /* Whether a multiply and an add are fused depends on the processor alone, never on the compiler's mood.

@@ -1,6 +1,7 @@
 /* Lowers reductions to accumulators. Those that share their loops, as the copies of an unrolled one do, share
- * one nest. A reduction that is itself a vector keeps a result in each lane; any other may run its innermost
- * loop in vectors, and combine the lanes at the end. The order of a sum is fixed by its sizes alone. */
+ * one nest. A reduction that is itself a vector keeps a result in each lane, or where each lane reads a row,
+ * a vector for each; any other may run its innermost loop in vectors, and combine the lanes at the end. The
+ * order of a sum is fixed by its sizes alone. */
 #include "codegen/lower.h"
 
 enum {
@@ -119,25 +120,76 @@ static Nest plan_nest(Program *p, Nodes reductions) {
     return nest;
 }
 
+static void run_accumulators(Program *p, Nest *nest) {
+    nest->accumulators = NEW(p->g->arena, Node *, nest->reductions.count * nest->copies);
+    FOR(i, nest->reductions.count * nest->copies) {
+        Node *reduction = nest->reductions.at[i / nest->copies];
+        nest->accumulators[i] =
+            program_declare(p, identity_of(p->g, reduction), nest->in_vectors || reduction->vector);
+    }
+    run_nest(p, nest, nest->values, 0);
+}
+
+static bool is_by_rows(Program *p, Node *reduction) {
+    return reduction->vector && runs_by_rows(p, reduction, program_lane(p));
+}
+
+/* `value` for one lane alone, which leaves the lane free to run along something else. */
+static Node *row_of(Program *p, Node *value, int lane) {
+    Graph *g = p->g;
+    Nodes from = {0}, to = {0}, variables = walk_find(g->arena, value, OP_VARIABLE);
+    PUSH(g->arena, variables, program_lane(p));
+    EACH(vector, variables) {
+        if (!(*vector)->vector) continue;
+        PUSH(g->arena, from, *vector);
+        Node *element = at_lane(g, *vector, lane);
+        PUSH(g->arena, to, is_const(element) ? element : program_declare(p, element, false));
+    }
+    return substitute(g, value, from.count, from.at, to.at);
+}
+
+static Node *woven(Graph *g, Node *a, Node *b, int run, bool odd) {
+    return MAKE(g, .op = OP_WEAVE, .dtype = a->dtype, .arg = {.id = run, .min = odd}, SOURCES(a, b));
+}
+
+/* Each round halves the number of vectors, and of the lanes that any one row's results are spread over. */
+static Node *lower_by_rows(Program *p, Node *reduction) {
+    Graph *g = p->g;
+    Nest nest = {.loops = reduction->src[1], .in_vectors = true, .copies = 1};
+    Node **rows = NEW(g->arena, Node *, p->lanes);
+    FOR(lane, p->lanes) {
+        PUSH(g->arena, nest.reductions, reduction);
+        rows[lane] = row_of(p, reduction->src[0], lane);
+    }
+    nest.values = tuple(g, p->lanes, rows);
+    load_ahead(p, nest.values);
+    run_accumulators(p, &nest);
+    FOR(lane, p->lanes) rows[lane] = program_declare(p, nest.accumulators[lane], true);
+    for (int run = p->lanes / 2; run; run /= 2)
+        FOR(i, run)
+            rows[i] = binary(g, reduction->arg.combine, woven(g, rows[i], rows[i + run], run, false),
+                             woven(g, rows[i], rows[i + run], run, true));
+    return program_declare(p, rows[0], true);
+}
+
 /* Gives what stands for each reduction from now on: its result, or else shorter reductions. */
 static Node **lower_together(Program *p, Nodes reductions) {
     Graph *g = p->g;
     Nest nest = plan_nest(p, reductions);
     Node **results = NEW(g->arena, Node *, reductions.count), *first = reductions.at[0];
-    int64_t longest = (int64_t)LONGEST_CHAIN * (nest.in_vectors ? nest.copies * p->lanes : 1);
+    bool by_rows = is_by_rows(p, first);
+    int64_t longest = (int64_t)LONGEST_CHAIN * (nest.in_vectors || by_rows ? nest.copies * p->lanes : 1);
     if (first->arg.combine == OP_ADD && is_float(first->dtype) &&
         nest_volume(nest.loops) > 2.0 * (double)longest) {
         Node *all = tuple(g, reductions.count, reductions.at);
         FOR(i, reductions.count) results[i] = in_blocks(g, reductions.at[i], longest, all);
         return results;
     }
-    nest.accumulators = NEW(g->arena, Node *, reductions.count * nest.copies);
-    FOR(i, reductions.count * nest.copies) {
-        Node *reduction = reductions.at[i / nest.copies];
-        nest.accumulators[i] =
-            program_declare(p, identity_of(g, reduction), nest.in_vectors || reduction->vector);
+    if (by_rows) {
+        results[0] = lower_by_rows(p, first);
+        return results;
     }
-    run_nest(p, &nest, nest.values, 0);
+    run_accumulators(p, &nest);
     FOR(i, reductions.count) results[i] = result_of(p, &nest, i);
     return results;
 }
@@ -146,8 +198,10 @@ Node *lower_reductions(Program *p, Node *root) {
     for (;;) {
         Nodes all = walk_find(p->g->arena, root, OP_OVER), ready = {0};
         EACH(reduction, all) {
-            bool alike = !ready.count || (*reduction)->src[1] == ready.at[0]->src[1];
-            if (!(*reduction)->loops && alike) PUSH(p->g->arena, ready, *reduction);
+            if ((*reduction)->loops || (ready.count && (*reduction)->src[1] != ready.at[0]->src[1])) continue;
+            bool alone = is_by_rows(p, *reduction);
+            if (!alone || !ready.count) PUSH(p->g->arena, ready, *reduction);
+            if (alone && ready.at[0] == *reduction) break;
         }
         if (!ready.count) break;
         root = substitute(p->g, root, ready.count, ready.at, lower_together(p, ready));

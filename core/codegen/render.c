@@ -89,6 +89,14 @@ static const char *list_of_lanes(Renderer *r, const Node *n) {
     return FORMAT("(%s){%s}", type(r, n->dtype, true), list.at);
 }
 
+static const char *weave(Renderer *r, const Node *n) {
+    int run = n->arg.id, odd = n->arg.min ? run : 0;
+    Text list = {.arena = r->arena};
+    FOR(lane, r->p->lanes) text_add(&list, ", %d", odd + (lane & run ? r->p->lanes + lane - run : lane));
+    return FORMAT("SHUFFLE(vi%s, %s, %s%s)", element_type(r, n->dtype, true) + 1, name(r, n->src[0]),
+                  name(r, n->src[1]), list.at);
+}
+
 static const char *comparison(Renderer *r, bool vector, const char *a, const char *symbol, const char *b) {
     return FORMAT(vector ? "CONVERT(vi32, %s %s %s)" : "%s %s %s", a, symbol, b);
 }
@@ -159,6 +167,7 @@ static const char *expression(Renderer *r, const Node *n) {
     case OP_VLOAD: return load(r, n);
     case OP_LANE:
     case OP_STACK: return list_of_lanes(r, n);
+    case OP_WEAVE: return weave(r, n);
     case OP_EXTRACT: return FORMAT("%s%s[%d]", n->dtype == BOOL ? "-" : "", name(r, n->src[0]), n->arg.id);
     default: return elementwise(r, n);
     }

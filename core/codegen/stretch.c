@@ -74,16 +74,50 @@ static bool is_contiguous(Graph *g, const Node *access, const Node *loop) {
     return stride_along(g, access->src[0], loop, &stride) && stride == 1;
 }
 
+bool runs_by_rows(Program *p, Node *reduction, Node *across) {
+    enum { MOST_WORK = 16 }; /* for each element, since the body is written out for every lane */
+    Graph *g = p->g;
+    Node *value = reduction->src[0], *nest = reduction->src[1], *last = nest->src[nest->count - 1];
+    if (!is_kind(reduction->dtype, FLOATS) || trips(last) < p->lanes || last->arg.ordered) return false;
+    int work = 0, rows = 0, columns = 0; /* loads that are contiguous each way */
+    Nodes nodes = walk_all(g->arena, value);
+    EACH(at, nodes) {
+        Node *node = *at;
+        if (node->op == OP_OVER && (node->loops & nest->loops)) return false;
+        if (!(node->loops & loop_bit(last)) || node->dtype == INDEX) continue;
+        work += ops[node->op].cost;
+        bool crosses = across->op == OP_LANE ? node->vector : node->loops & loop_bit(across);
+        if (node->op != OP_LOAD || !crosses) continue;
+        int64_t stride;
+        rows += is_contiguous(g, node, last);
+        columns += stride_along(g, node->src[0], across, &stride) && stride == 1;
+    }
+    return rows > columns && work <= MOST_WORK;
+}
+
+static uint64_t with_rows(Program *p, Nodes nodes, const Loops *loops, uint64_t mask) {
+    uint64_t rows = 0;
+    EACH(at, nodes) {
+        Node *node = *at;
+        if (node->op != OP_OVER || !(node->loops & mask)) continue;
+        if (runs_by_rows(p, node, loops->at[innermost_id(node->loops & mask)]))
+            rows |= loop_bit(node->src[1]->src[node->src[1]->count - 1]);
+    }
+    return mask | rows;
+}
+
 double vector_cost(Program *p, Node *root, uint64_t mask) {
     Loops loops = loops_under(p->g, root);
     Nodes nodes = walk_all(p->g->arena, root);
+    mask = with_rows(p, nodes, &loops, mask);
     double total = 0;
     EACH(at, nodes) {
         Node *node = *at;
         if (node->dtype == INDEX || node->op == OP_TUPLE || node->op == OP_KERNEL) continue;
         uint64_t own = node->op == OP_OVER ? node->src[1]->loops : 0, all = node->loops | own;
         double cost = loops_volume(&loops, all) * (own ? 1 : ops[node->op].cost);
-        if (own & mask) total += loops_volume(&loops, node->loops) * 2 * p->lanes; /* to combine the lanes */
+        if (own & mask) /* to combine the lanes */
+            total += loops_volume(&loops, node->loops) * (node->loops & mask ? 3 : 2 * p->lanes);
         if (all & mask) {
             Node *loop = loops.at[innermost_id(all & mask)];
             bool is_access = node->op == OP_LOAD || node->op == OP_STORE;

@@ -93,6 +93,7 @@ enum {
     X(VARIABLE, "variable", VARIADIC, ANY_KIND, 0, 0) /* declared at depth `min`; a vector if it has the lane */ \
     X(VLOAD,   "vload",   4, ANY_KIND, 0, 1) /* index, gate, count, lane: neighbouring elements, then zeros */ \
     X(STACK,   "stack",   VARIADIC, ANY_KIND, 0, 0) /* elements..., lane */                         \
+    X(WEAVE,   "weave",   2, ANY_KIND, 0, 0) /* in turn, each vector's even runs of `id` lanes, or odd if `min` */ \
     X(EXTRACT, "extract", 1, ANY_KIND, 0, 0) /* element `id` of a vector */
 
 /* Those that mean what the C library's function of the same name does. */
