@@ -27,6 +27,7 @@ if(LUAGRAD_WERROR)
 endif()
 if(LUAGRAD_SANITIZE)
   add_compile_options(-fsanitize=${LUAGRAD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(LUAGRAD_SANITIZED)
   add_link_options(-fsanitize=${LUAGRAD_SANITIZE})
 endif()
 

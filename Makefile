@@ -4,7 +4,7 @@ CLANG_FORMAT ?= clang-format-19
 CLANG_TIDY ?= clang-tidy-19
 export CMAKE_GENERATOR ?= Ninja
 
-BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libluajit-5.1-dev zlib1g 'clang-19|clang'
+BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libluajit-5.1-dev libdlpack-dev zlib1g 'clang-19|clang'
 DATA_PACKAGES = dataset-fashion-mnist
 TEST_PACKAGES = libcmocka-dev luajit lua-busted
 LINT_PACKAGES = libcmocka-dev libclang-19-dev clang-format-19 clang-tidy-19 lua-check

@@ -22,7 +22,8 @@ local function time_workloads(best, words)
   end
 end
 
-local sections = { "workloads", "without_jit", "startup", "first_step", "demo", "steady_memory", "scheduling" }
+local sections =
+  { "workloads", "without_jit", "latency", "startup", "first_step", "demo", "steady_memory", "scheduling" }
 
 -- The two sides take turns, so that a noisy spell does not fall on one alone.
 local function compare(our_arguments, their_arguments, suffix)
@@ -53,6 +54,19 @@ end
 
 function sections.without_jit()
   compare({ "--no-jit", "mlp_step" }, { "mlp_step" }, " without lg.jit")
+end
+
+-- The system can stall any one run, so each side keeps its best.
+function sections.latency()
+  for _, side in ipairs({ "with", "without" }) do
+    local slowest, rare = math.huge, math.huge
+    for _ = 1, ROUNDS do
+      local worst, percentile = run({ LUAGRAD, "bench/latency.lua", side }):match("(%S+)\t(%S+)")
+      slowest, rare = math.min(slowest, tonumber(worst)), math.min(rare, tonumber(percentile))
+    end
+    local what = ("100,000 frames by 200 MB, %s policy_call"):format(side)
+    report(what, "%9.3f ms at worst, %.3f ms at the 99.9th percentile", slowest * 1e3, rare * 1e3)
+  end
 end
 
 function sections.startup()

@@ -23,7 +23,7 @@ describe("the luagrad executable", function()
     end)
     system.run("mkdir " .. system.quote(folder .. "/luagrad"))
     system.write(folder .. "/luagrad/train.lua", 'local lg = require("luagrad")\nlg.ones(2):matmul(lg.ones(3))\n')
-    local command = 'luagrad="$PWD/%s" && cd %s && "$luagrad" luagrad/train.lua'
+    local command = 'luagrad=$(realpath %s) && cd %s && "$luagrad" luagrad/train.lua'
     local output, status = system.run(command:format(system.LUAGRAD, system.quote(folder)))
     assert.matches("luagrad/train.lua:2: matmul: inner sizes differ: {2} and {3}", output, 1, true)
     assert.are.equal(1, status)

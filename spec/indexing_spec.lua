@@ -198,3 +198,19 @@ describe("a write", function()
     same(x, { 3, 3, 4, 1 })
   end)
 end)
+
+describe("a contiguous part of a stored tensor", function()
+  it("is read, and passed to a replay, with no kernel", function()
+    local x, negate = lg.range(1, 24):reshape({ 2, 3, 4 }):clone():realize(), lg.jit(lg.neg)
+    negate(x[1][1])
+    local kernels = expect.kernels_in(function()
+      expect.same(
+        { x[2][3][2], x[2][{ { 2, 3 } }][1], x:flatten()[{ { 6, 8 } }] },
+        { 22, { 17, 18, 19, 20 }, { 6, 7, 8 } }
+      )
+      expect.same(negate(x[2][1]), { -13, -14, -15, -16 })
+    end)
+    assert.are.equal(1, kernels)
+    expect.same({ x[{ {}, 2, 3 }], x[{ 2, {}, { 1, 2 } }] }, { { 7, 19 }, { { 13, 14 }, { 17, 18 }, { 21, 22 } } })
+  end)
+end)

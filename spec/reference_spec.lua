@@ -24,7 +24,7 @@ describe("the example of", function()
   end
 end)
 
-for _, path in ipairs({ "docs/guide.md", "docs/from-pytorch.md" }) do
+for _, path in ipairs({ "docs/guide.md", "docs/from-pytorch.md", "docs/background.md" }) do
   describe(path, function()
     local text = system.read(path)
     for start, example in text:gmatch("()\n```lua\n(.-)\n```") do
@@ -56,6 +56,7 @@ local function public_names()
     names["Optimizer:" .. name] = opt[name] ~= nil
   end
   add("Progress:", methods_of(lg.progress(1, { file = io.tmpfile() })))
+  add("Job:", methods_of(lg.background(lg.neg, lg.ones({ 1 }, { device = "interp" }))))
   add("Jitted:", methods_of(lg.jit(print)))
   add("Module:", methods_of(lg.nn.module("Empty")))
   add("Tensor:", Tensor)
@@ -141,7 +142,7 @@ describe("the links of the manual", function()
 
   it("lead to files and headings that exist", function()
     local anchors = {}
-    for _, path in ipairs(lines_of("ls examples/README.md docs/guide.md docs/from-pytorch.md docs/reference/*.md")) do
+    for _, path in ipairs(lines_of("ls ./README.md examples/README.md docs/*.md docs/reference/*.md")) do
       local prose = system.read(path):gsub("```.-```", "")
       for file, anchor in prose:gmatch("%]%(([^)#]*)#?([^)]*)%)") do
         local target = file == "" and path or path:match("^.*/") .. file

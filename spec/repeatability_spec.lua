@@ -71,10 +71,10 @@ describe("a seeded training run repeats bit for bit #kernels", function()
     end
   end)
 
-  it("within one process, when no kernel starts out interpreted", function()
+  it("within one process, though its kernels have been compiled by then", function()
     local output = system.run_lua(
       ("local function pause() end for _ = 1, 2 do %s end"):format(TRAINING),
-      "LUAGRAD_EAGER_COMPILE=1 LUAGRAD_CACHE_DIR=" .. folder
+      "LUAGRAD_CACHE_DIR=" .. folder
     )
     assert.are.equal(2 * #first, #output)
     assert.is_true(output:sub(1, #first) == output:sub(#first + 1))

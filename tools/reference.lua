@@ -13,7 +13,7 @@ local map = lists.map
 -- stylua: ignore
 local PAGES = {
   { file = "creation", title = "Making tensors", sources = "ops/creation ops/random" },
-  { file = "reading", title = "Reading and moving", sources = "ops/reading ops/moving" },
+  { file = "reading", title = "Reading and moving", sources = "ops/reading ops/moving ops/memory" },
   { file = "shapes", title = "Views and shapes", sources = "ops/views ops/joining ops/padding ops/diagonals" },
   { file = "indexing", title = "Indexing and sorting", sources = "ops/indexing ops/gather ops/ordering" },
   { file = "arithmetic", title = "Arithmetic and comparison", sources = "ops/arithmetic ops/logic ops/closeness" },

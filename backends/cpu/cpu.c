@@ -1,6 +1,6 @@
 /* The `cpu` device. A kernel is interpreted until the work that it has been given would have paid for
- * compiling it. That depends on sizes and counts of calls alone, never on timing or on what is cached, so a
- * seeded run repeats bit for bit. */
+ * compiling it. That depends on sizes and on counts of calls since the seed was set, never on timing or on
+ * what is cached, so a seeded run repeats bit for bit. */
 #include "codegen/program.h"
 #include "cpu/batch.h"
 #include "cpu/toolchain.h"
@@ -26,11 +26,13 @@ typedef struct Cpu {
 typedef struct CpuKernel {
     Object object;
     double work, work_so_far;
+    uint64_t seedings; /* the context's, when the work so far was counted */
+    bool promoted;     /* outside replays too, it runs compiled */
     bool uncompilable; /* there was no compiler */
     Translation *translation;
     KernelFunction *function;
     Object *library;
-    int64_t tasks;
+    int64_t tasks, scratch_bytes;
 } CpuKernel;
 
 static void configure(Device *device) {
@@ -83,7 +85,7 @@ static Build generate(Cpu *cpu, Node *kernel) {
                program->tasks);
     if (ctx->settings.debug >= 4) report(ctx, "%s", source);
     state_of(ctx, kernel)->tasks = program->tasks;
-    cpu->scratch_bytes = max64((int64_t)cpu->scratch_bytes, program->scratch_bytes);
+    state_of(ctx, kernel)->scratch_bytes = program->scratch_bytes;
     arena_clear(&ctx->workbench);
     return (Build){.source = source};
 }
@@ -92,7 +94,6 @@ static void compile(Cpu *cpu, Nodes kernels) {
     Context *ctx = cpu->device.ctx;
     Build *builds = NEW(&ctx->scratch, Build, kernels.count);
     FOR(i, kernels.count) builds[i] = generate(cpu, kernels.at[i]);
-    pool_reserve(ctx, cpu->pool, cpu->scratch_bytes);
     toolchain_build(ctx, cpu->toolchain, render_prelude, builds, kernels.count);
     FOR(i, kernels.count) {
         CpuKernel *state = state_of(ctx, kernels.at[i]);
@@ -103,40 +104,57 @@ static void compile(Cpu *cpu, Nodes kernels) {
 }
 
 /* Starting the compiler costs as much as ten kernels, so when one is due the plan's others go with it. */
+static void promote_if_due(Context *ctx, Nodes kernels) {
+    bool due = ctx->settings.eager_compile;
+    EACH(kernel, kernels) {
+        CpuKernel *state = state_of(ctx, *kernel);
+        if (state->seedings != ctx->seedings) state->work_so_far = 0, state->promoted = false;
+        state->seedings = ctx->seedings;
+        if (!state->promoted) state->work_so_far += state->work;
+        due |= !state->promoted && state->work_so_far >= WORTH_COMPILING;
+    }
+    EACH(kernel, kernels) state_of(ctx, *kernel)->promoted |= due;
+}
+
+static bool wants_compiled(const CpuKernel *state, bool replayed) { return replayed || state->promoted; }
+
 static void prepare(Device *device, Nodes kernels, bool replayed) {
     Cpu *cpu = (Cpu *)device;
     Context *ctx = device->ctx;
-    bool due = replayed || ctx->settings.eager_compile;
+    if (!replayed) promote_if_due(ctx, kernels);
     Nodes waiting = {0};
     Map seen = {0};
     EACH(kernel, kernels) {
         CpuKernel *state = state_of(ctx, *kernel);
-        if (state->function || state->uncompilable) continue;
-        state->work_so_far += state->work;
-        due |= state->work_so_far >= WORTH_COMPILING;
+        if (state->function || state->uncompilable || !wants_compiled(state, replayed)) continue;
         if (!map_get(&seen, *kernel)) PUSH(&ctx->scratch, waiting, *kernel);
         map_put(&ctx->scratch, &seen, *kernel, *kernel);
     }
-    if (due && waiting.count) compile(cpu, waiting);
+    if (waiting.count) compile(cpu, waiting);
     EACH(kernel, kernels) {
         CpuKernel *state = state_of(ctx, *kernel);
-        if (!state->function && !state->translation)
-            state->translation = retain(interpreter_translate(ctx, &cpu->interpreter, *kernel));
+        cpu->scratch_bytes = max64((int64_t)cpu->scratch_bytes, state->scratch_bytes);
+        if (state->function && wants_compiled(state, replayed)) continue;
+        if (!state->translation) state->translation = retain(interpreter_translate(ctx, *kernel));
+        interpreter_reserve(ctx, &cpu->interpreter, state->translation);
     }
+    pool_reserve(ctx, cpu->pool, cpu->scratch_bytes);
 }
 
-static void launch(Device *device, const Node *kernel, int count, const Arguments *sets) {
+static void launch(Device *device, const Launch *launch) {
     Cpu *cpu = (Cpu *)device;
-    const CpuKernel *state = (const CpuKernel *)kernel->payload;
-    if (state->function)
-        run_batch(cpu->pool, state->function, state->tasks, count, sets);
+    const CpuKernel *state = (const CpuKernel *)launch->kernel->payload;
+    pool_watch(cpu->pool, launch->stop);
+    if (state->function && wants_compiled(state, launch->replayed))
+        run_batch(cpu->pool, state->function, state->tasks, launch->count, launch->sets);
     else
-        FOR(i, count) interpreter_run(&cpu->interpreter, state->translation, sets[i].buffers, sets[i].params);
+        interpreter_run(&cpu->interpreter, state->translation, launch);
 }
 
 const Backend cpu_backend = {
     .name = "cpu",
     .size = sizeof(Cpu),
+    .host_memory = true,
     .configure = configure,
     .close = close_device,
     .allocate = host_buffer_allocate,

@@ -15,21 +15,20 @@ static void close_device(Device *device) { host_free(device->ctx, ((Interp *)dev
 
 static void prepare(Device *device, Nodes kernels, bool replayed) {
     (void)replayed;
-    EACH(kernel, kernels)
-        if (!(*kernel)->payload)
-            (*kernel)->payload =
-                retain(interpreter_translate(device->ctx, &((Interp *)device)->interpreter, *kernel));
+    EACH(kernel, kernels) {
+        if (!(*kernel)->payload) (*kernel)->payload = retain(interpreter_translate(device->ctx, *kernel));
+        interpreter_reserve(device->ctx, &((Interp *)device)->interpreter, (Translation *)(*kernel)->payload);
+    }
 }
 
-static void launch(Device *device, const Node *kernel, int count, const Arguments *sets) {
-    const Translation *translation = (const Translation *)kernel->payload;
-    FOR(i, count)
-        interpreter_run(&((Interp *)device)->interpreter, translation, sets[i].buffers, sets[i].params);
+static void launch(Device *device, const Launch *launch) {
+    interpreter_run(&((Interp *)device)->interpreter, (const Translation *)launch->kernel->payload, launch);
 }
 
 const Backend interp_backend = {
     .name = "interp",
     .size = sizeof(Interp),
+    .host_memory = true,
     .configure = configure,
     .close = close_device,
     .allocate = host_buffer_allocate,

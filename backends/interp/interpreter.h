@@ -2,7 +2,7 @@
  * or the renderer, and sums floats as doubles, which makes it a second opinion on compiled kernels. */
 #pragma once
 
-#include "graph/node.h"
+#include "runtime/device.h"
 
 /* The memory that every kernel runs in. Zeroed to begin with. */
 typedef struct Interpreter {
@@ -12,7 +12,8 @@ typedef struct Interpreter {
 
 typedef struct Translation Translation;
 
-/* A counted object, which must not outlive `kernel`. Makes room for it in the interpreter. */
-Translation *interpreter_translate(Context *ctx, Interpreter *interpreter, Node *kernel);
-void interpreter_run(const Interpreter *interpreter, const Translation *translation, void *const *buffers,
-                     const Number *params);
+/* A counted object, which must not outlive `kernel`. */
+Translation *interpreter_translate(Context *ctx, Node *kernel);
+/* Makes room to run it. */
+void interpreter_reserve(Context *ctx, Interpreter *interpreter, const Translation *translation);
+void interpreter_run(const Interpreter *interpreter, const Translation *translation, const Launch *launch);

@@ -9,6 +9,7 @@ typedef struct Machine {
     Number *memory;
     void *const *buffers;
     const Number *params;
+    const atomic_bool *stop;
     bool collecting; /* a sort's first pass, which gathers the keys and stores nothing */
     Number so_far;
 } Machine;
@@ -21,6 +22,8 @@ typedef struct Totals {
 } Totals;
 
 static void run_nest(Machine *m, const Nest *nest, int level, Totals *totals);
+
+static bool goes_on(const Machine *m) { return !m->stop || !*m->stop; }
 
 static void combine(Op op, DType dtype, int count, Number *totals, const Number *values) {
     op_compute(op, dtype, dtype, count, totals, (const Number *[]){totals, values});
@@ -121,7 +124,7 @@ static void run_blocks(Machine *m, const Nest *nest, Totals *totals) {
         left *= max64(m->memory[loops[i].size].i, 0);
         trip[i] = 0;
     }
-    for (int count; (count = (int)min64(left, m->t->width)); left -= count) {
+    for (int count; (count = (int)min64(left, m->t->width)) && goes_on(m); left -= count) {
         FOR(k, count) {
             FOR(i, depth) m->memory[loops[i].counter + k].i = trip[i];
             for (int i = depth - 1; i >= 0; i--) {
@@ -157,7 +160,7 @@ static void run_nest(Machine *m, const Nest *nest, int level, Totals *totals) {
         run_blocks(m, nest, totals);
     } else {
         const Loop *loop = &nest->loops[level];
-        for (int64_t trip = 0; trip < m->memory[loop->size].i; trip++) {
+        for (int64_t trip = 0; trip < m->memory[loop->size].i && goes_on(m); trip++) {
             m->memory[loop->counter].i = trip;
             run_body(m, loop, 1);
             run_nest(m, nest, level + 1, totals);
@@ -166,12 +169,14 @@ static void run_nest(Machine *m, const Nest *nest, int level, Totals *totals) {
     }
 }
 
-void interpreter_run(const Interpreter *interpreter, const Translation *translation, void *const *buffers,
-                     const Number *params) {
-    Machine m = {.t = translation, .memory = interpreter->memory, .buffers = buffers, .params = params};
+void interpreter_run(const Interpreter *interpreter, const Translation *translation, const Launch *launch) {
     FloatMode mode = float_mode_enter();
-    run_body(&m, &translation->top, 1);
-    run_nest(&m, &translation->nest, 0, NULL);
-    run_stores(&m, &translation->top, 1);
+    FOR(i, launch->count) {
+        Machine m = {translation, interpreter->memory, launch->sets[i].buffers, launch->sets[i].params,
+                     .stop = launch->stop};
+        run_body(&m, &translation->top, 1);
+        run_nest(&m, &translation->nest, 0, NULL);
+        run_stores(&m, &translation->top, 1);
+    }
     float_mode_leave(mode);
 }

@@ -79,14 +79,15 @@ static void destroy_translation(Context *ctx, Object *object) {
     arena_free(&((Translation *)object)->arena);
 }
 
-static void make_room(Context *ctx, Interpreter *interpreter, size_t numbers) {
+void interpreter_reserve(Context *ctx, Interpreter *interpreter, const Translation *translation) {
+    size_t numbers = translation->numbers;
     if (numbers <= interpreter->capacity) return;
     Number *larger = host_alloc(ctx, numbers * sizeof *larger);
     host_free(ctx, interpreter->memory);
     *interpreter = (Interpreter){larger, numbers};
 }
 
-Translation *interpreter_translate(Context *ctx, Interpreter *interpreter, Node *kernel) {
+Translation *interpreter_translate(Context *ctx, Node *kernel) {
     Translation *t = object_new(ctx, sizeof *t, destroy_translation);
     t->arena.ctx = ctx;
     t->width = 1;
@@ -108,6 +109,6 @@ Translation *interpreter_translate(Context *ctx, Interpreter *interpreter, Node 
     }
     find_repeats(&x);
     FOR(i, count) translate_node(&x, x.walk.nodes.at[i], nests[i]);
-    make_room(ctx, interpreter, numbers);
+    t->numbers = numbers;
     return t;
 }

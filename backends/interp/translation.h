@@ -30,7 +30,8 @@ struct Translation {
     Object object;
     Arena arena;
     int width;
-    int pairs; /* where a sort's keys and positions go, or 0 */
-    Loop top;  /* what is outside all loops */
+    size_t numbers; /* of memory */
+    int pairs;      /* where a sort's keys and positions go, or 0 */
+    Loop top;       /* what is outside all loops */
     Nest nest;
 };

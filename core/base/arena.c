@@ -51,7 +51,9 @@ static void free_all_but_one(Arena *arena, size_t largest_kept) {
     use_chunk(arena, kept);
 }
 
-void arena_clear(Arena *arena) { free_all_but_one(arena, KEPT_CHUNK); }
+void arena_clear(Arena *arena) {
+    if (arena->chunks && arena->next != arena->chunks->bytes) free_all_but_one(arena, KEPT_CHUNK);
+}
 void arena_free(Arena *arena) { free_all_but_one(arena, 0); }
 
 void *list_grow(Arena *arena, void *items, int *capacity, size_t item_size) {

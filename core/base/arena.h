@@ -18,6 +18,12 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
     return hash ^ (hash >> 29);
 }
 
+/* Asks for memory that is about to be written. NULL does no harm. */
+static inline void prefetch(const void *memory, size_t bytes) {
+    for (size_t line = 0; memory && line < bytes + 63; line += 64)
+        __builtin_prefetch((const char *)memory + line, 1);
+}
+
 typedef struct Arena {
     struct lg_context *ctx;
     struct Chunk *chunks;

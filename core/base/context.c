@@ -9,8 +9,17 @@
 /* Precedes each host allocation, so that freeing can keep the count without being told a size. */
 typedef union {
     size_t size;
+    void *next_free;
     max_align_t alignment;
 } Header;
+
+/* Small blocks are reused, so that a loop of small calls never reaches the allocator. The bound is what such
+ * a loop leaves behind between two of Lua's collections. AddressSanitizer has to see every free. */
+#ifdef LUAGRAD_SANITIZED
+enum { MOST_SMALL_BYTES = 0 };
+#else
+enum { MOST_SMALL_BYTES = 48 << 20 };
+#endif
 
 static void *system_allocator(void *user, void *memory, size_t size) {
     (void)user;
@@ -31,10 +40,22 @@ Context *context_new(Allocator *allocator, void *user) {
     return ctx;
 }
 
+static size_t grains(size_t size) { return (size + SMALL_GRAIN - 1) / SMALL_GRAIN; }
+
+static Header *take_small(Context *ctx, size_t grains) {
+    Header *header = ctx->small_blocks[grains];
+    ctx->small_blocks[grains] = header->next_free;
+    ctx->small_bytes -= grains * SMALL_GRAIN;
+    prefetch(header->next_free, grains * SMALL_GRAIN);
+    return header;
+}
+
 void context_free(Context *ctx) {
     sweep(ctx);
     arena_free(&ctx->scratch);
     arena_free(&ctx->workbench);
+    FOR(i, SMALL_SIZES)
+        while (ctx->small_blocks[i]) ctx->allocator(ctx->allocator_user, take_small(ctx, i), 0);
     ctx->allocator(ctx->allocator_user, ctx, 0);
 }
 
@@ -43,8 +64,9 @@ int leave(Context *ctx) {
     memset(&ctx->held, 0, sizeof ctx->held);
     arena_clear(&ctx->scratch);
     arena_clear(&ctx->workbench);
-    int status = ctx->status;
+    int status = ctx->status == LG_NO_MEMORY && ctx->has_changed_things ? LG_FAILED : ctx->status;
     ctx->status = LG_OK;
+    ctx->has_changed_things = false;
     return status;
 }
 
@@ -78,6 +100,10 @@ void report(Context *ctx, const char *format, ...) {
     va_end(args);
 }
 
+void stop_if_interrupted(Context *ctx) {
+    if (ctx->interrupted && atomic_exchange(&ctx->interrupted, false)) fail(ctx, "interrupted!");
+}
+
 double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -85,7 +111,12 @@ double seconds_now(void) {
 }
 
 void *host_try_alloc(Context *ctx, size_t size) {
-    Header *header = ctx->allocator(ctx->allocator_user, NULL, sizeof *header + size);
+    size_t n = grains(size);
+    Header *header =
+        n < SMALL_SIZES && ctx->small_blocks[n]
+            ? take_small(ctx, n)
+            : ctx->allocator(ctx->allocator_user, NULL,
+                             sizeof *header + (n < SMALL_SIZES && MOST_SMALL_BYTES ? n * SMALL_GRAIN : size));
     if (!header) return NULL;
     header->size = size;
     ctx->state.host_bytes += (double)size;
@@ -106,7 +137,14 @@ void host_free(Context *ctx, void *memory) {
     if (!memory) return;
     Header *header = (Header *)memory - 1;
     ctx->state.host_bytes -= (double)header->size;
-    ctx->allocator(ctx->allocator_user, header, 0);
+    size_t n = grains(header->size);
+    if (n >= SMALL_SIZES || ctx->small_bytes + SMALL_GRAIN > MOST_SMALL_BYTES) {
+        ctx->allocator(ctx->allocator_user, header, 0);
+        return;
+    }
+    header->next_free = ctx->small_blocks[n];
+    ctx->small_blocks[n] = header;
+    ctx->small_bytes += n * SMALL_GRAIN;
 }
 
 void *object_new(Context *ctx, size_t size, void (*destroy)(Context *, Object *)) {

@@ -9,6 +9,7 @@
 #include "base/state.h"
 
 #include <setjmp.h>
+#include <stdatomic.h>
 #include <stddef.h>
 
 #define PRINTF(format_index) __attribute__((format(printf, format_index, format_index + 1)))
@@ -25,14 +26,20 @@ typedef struct Object {
 /* realloc's contract, with size 0 to free. */
 typedef void *Allocator(void *user, void *memory, size_t size);
 
+enum { SMALL_GRAIN = 32, SMALL_SIZES = 12 };
+
 struct lg_context {
     lg_state state;
     lg_settings settings;
     Allocator *allocator;
     void *allocator_user;
+    void *small_blocks[SMALL_SIZES]; /* freed ones, in a list for each size */
+    size_t small_bytes;
+    atomic_bool interrupted; /* any thread or signal handler may set it */
 
     jmp_buf trap;
     int status;
+    bool has_changed_things; /* so the call must not be made again, even if memory runs out */
     char message[4096];
 
     Arena scratch;   /* emptied when the call returns */
@@ -46,7 +53,9 @@ struct lg_context {
     struct RuleCache *rules;
     struct Runtime *runtime;
     struct Recording *recording; /* the one being made, if any */
+    struct Background *background;
     uint64_t seed, draws;
+    uint64_t seedings;  /* how often the seed has been set */
     uint64_t clock;     /* orders tensors, tape entries and recordings by when they were made */
     uint64_t last_read; /* the clock when Lua last had something computed */
 };
@@ -60,6 +69,8 @@ _Noreturn void fail(Context *ctx, const char *format, ...) PRINTF(2);
 _Noreturn void fail_with(Context *ctx, int status, const char *format, ...) PRINTF(3);
 /* Writes a line to the log: a warning, or what the `debug` setting asked for. */
 void report(Context *ctx, const char *format, ...) PRINTF(2);
+/* Fails, once, if `interrupted` is set. */
+void stop_if_interrupted(Context *ctx);
 double seconds_now(void);
 
 /* Zeroed memory that outlives the call. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 enum { FIRST_BUCKETS = 256 };
+#define IN_A_GRAPH ((uint64_t)1 << 63) /* in every hash, since a recipe's is 0 */
 
 static Node **new_buckets(Graph *g, size_t capacity) {
     return g->counted ? host_alloc(g->ctx, capacity * sizeof(Node *)) : NEW(g->arena, Node *, capacity);
@@ -30,7 +31,7 @@ static void link_node(Graph *g, Node *node) {
 }
 
 static void unlink_node(Graph *g, Node *node) {
-    if (!node->hash) return;
+    if (!node->hash || node->op == OP_BUFFER) return;
     Node **link = &g->buckets[node->hash & (g->capacity - 1)];
     while (*link && *link != node) link = &(*link)->next_in_bucket;
     if (!*link) return;
@@ -59,8 +60,7 @@ static uint64_t hash_of(const Node *recipe) {
     hash = hash_mix(hash_mix(hash_mix(hash, arg->value.u), arg->min), arg->max);
     hash = hash_mix(hash, (uint64_t)arg->id << 32 | arg->combine << 16 | arg->ordered);
     FOR(i, recipe->count) hash = hash_mix(hash, recipe->src[i]->hash);
-    return (recipe->shape ? hash_mix(hash, recipe->shape->hash) : hash) | (uint64_t)1
-                                                                              << 63; /* a recipe has 0 */
+    return (recipe->shape ? hash_mix(hash, recipe->shape->hash) : hash) | IN_A_GRAPH;
 }
 
 static bool same_arg(const Arg *a, const Arg *b) {
@@ -158,6 +158,13 @@ Node *node_make(Graph *g, const Node *recipe) {
     return node;
 }
 
+Node *node_unique(Graph *g, const Node *recipe) {
+    Node *node = recipe_keep(g, recipe);
+    node->hash = hash_mix(0, ++g->unique) | IN_A_GRAPH;
+    derive(node);
+    return node;
+}
+
 Node *node_with_sources(Graph *g, const Node *node, Node **src) {
     Node recipe = *node;
     recipe.src = src;
@@ -214,10 +221,4 @@ const char *shape_text(Arena *arena, const Node *shape) {
                  is_const(shape->src[i]) ? "" : "<=", shape->src[i]->max);
     text_add(&text, "}");
     return text.at;
-}
-
-uint64_t order_identity(int count) {
-    uint64_t order = 0;
-    FOR(i, count) order |= order_entry(i, i);
-    return order;
 }

@@ -49,7 +49,7 @@ typedef struct Graph {
     bool counted;
     Node **buckets;
     size_t count, capacity;
-    uint64_t buffers; /* made so far */
+    uint64_t unique; /* nodes made so far */
     Map simplified;
 } Graph;
 
@@ -61,6 +61,8 @@ Graph *graph_scratch(Arena *arena);
 Node *node_make(Graph *g, const Node *recipe);
 /* A counted copy of a recipe, to make nodes from later. It is not itself part of the graph. */
 Node *recipe_keep(Graph *g, const Node *recipe);
+/* A leaf that equals no other, and so stays out of the table. Its dtype and shape have to be valid. */
+Node *node_unique(Graph *g, const Node *recipe);
 Node *node_with_sources(Graph *g, const Node *node, Node **src);
 #define SOURCES(...) .src = (Node *[]){__VA_ARGS__}, .count = COUNT(((Node *[]){__VA_ARGS__}))
 #define MAKE(g, ...) node_make(g, &(Node){__VA_ARGS__})
@@ -113,7 +115,9 @@ const char *shape_text(Arena *arena, const Node *shape); /* "{2, 3}" */
 
 static inline int order_at(uint64_t order, int i) { return (int)(order >> 4 * i & 15); }
 static inline uint64_t order_entry(int i, int dim) { return (uint64_t)dim << 4 * i; }
-uint64_t order_identity(int count);
+static inline uint64_t order_identity(int count) {
+    return count ? 0xFEDCBA9876543210U & UINT64_MAX >> (64 - 4 * count) : 0;
+}
 
 /* Parts of node_make. */
 void node_verify(Graph *g, const Node *recipe);

@@ -2,11 +2,9 @@
  * process much larger than its peak, and lets go of what has long been unused. */
 #include "runtime/buffer.h"
 
-#include "graph/shape.h"
-
 #include <string.h>
 
-enum { SMALLEST = 64, ALWAYS_KEPT = 16 << 20, LONGEST_UNUSED = 4096 };
+enum { SMALLEST = 64, LARGEST_INSIDE = 256, ALWAYS_KEPT = 16 << 20, LONGEST_UNUSED = 4096 };
 
 /* Eight sizes to each doubling, so that a buffer of nearly the same size will do. */
 static size_t size_class(int64_t bytes) {
@@ -27,15 +25,19 @@ void buffer_free_spares(Device *device) {
     while (device->spare_count) free_oldest_spare(device);
 }
 
+/* A small buffer's memory is part of the object itself. */
+static bool is_inside(const Buffer *buffer) { return buffer->memory == buffer + 1; }
+
 static void destroy_buffer(Context *ctx, Object *object) {
     Buffer *buffer = (Buffer *)object;
     Device *device = buffer->device;
-    if (!buffer->memory) return;
+    if (!buffer->memory || buffer->borrowed) return;
+    ctx->state.bytes -= (double)buffer->bytes;
+    if (is_inside(buffer)) return;
     if (device->spare_count == MOST_SPARES) free_oldest_spare(device);
     device->spares[device->spare_count++] =
         (struct Spare){buffer->memory, buffer->bytes, device->allocations};
     device->spare_bytes += buffer->bytes;
-    ctx->state.bytes -= (double)buffer->bytes;
 }
 
 static void *obtain(Device *device, size_t bytes) {
@@ -54,24 +56,75 @@ static void *obtain(Device *device, size_t bytes) {
     return device->backend->allocate(device, bytes);
 }
 
-Buffer *buffer_new(Device *device, int64_t bytes) {
-    Context *ctx = device->ctx;
-    Buffer *buffer = object_new(ctx, sizeof *buffer, destroy_buffer);
+static _Noreturn void fail_for_room(const Device *device, double bytes) {
+    fail_with(device->ctx, LG_NO_MEMORY,
+              "out of memory on %s: could not allocate %.0f bytes, with %.0f in use", device->backend->name,
+              bytes, device->ctx->state.bytes);
+}
+
+static Buffer *empty_buffer(Device *device, size_t inside) {
+    Buffer *buffer = object_new(device->ctx, sizeof *buffer + inside, destroy_buffer);
     buffer->device = device;
-    buffer->bytes = size_class(bytes);
-    buffer->memory = obtain(device, buffer->bytes);
-    if (!buffer->memory)
-        fail_with(ctx, LG_NO_MEMORY, "out of memory on %s: could not allocate %.0f bytes, with %.0f in use",
-                  device->backend->name, (double)bytes, ctx->state.bytes);
-    ctx->state.bytes += (double)buffer->bytes;
-    if (ctx->state.bytes > ctx->state.peak_bytes) ctx->state.peak_bytes = ctx->state.bytes;
+    return buffer;
+}
+
+static Buffer *fill(Buffer *buffer, void *memory, size_t bytes) {
+    lg_state *state = &buffer->device->ctx->state;
+    buffer->memory = memory;
+    buffer->bytes = bytes;
+    state->bytes += (double)bytes;
+    if (state->bytes > state->peak_bytes) state->peak_bytes = state->bytes;
+    return buffer;
+}
+
+Buffer *buffer_new(Device *device, int64_t bytes) {
+    size_t size = size_class(bytes);
+    bool inside = size <= LARGEST_INSIDE && device->backend->host_memory;
+    Buffer *buffer = empty_buffer(device, inside ? size : 0);
+    void *memory = inside ? buffer + 1 : obtain(device, size);
+    if (!memory) fail_for_room(device, (double)bytes);
+    return fill(buffer, memory, size);
+}
+
+Buffer *buffer_borrow(Device *device, void *memory, size_t bytes) {
+    Buffer *buffer = empty_buffer(device, 0);
+    buffer->memory = memory;
+    buffer->bytes = bytes;
+    buffer->borrowed = true;
+    return buffer;
+}
+
+Buffer *buffer_copy(Device *device, const Buffer *from, int64_t bytes) {
+    Buffer *copy = buffer_new(device, bytes);
+    device->backend->copy(device, copy->memory, from->memory, bytes, ON_DEVICE);
+    return copy;
+}
+
+Handover buffer_give(Buffer *buffer) {
+    Device *device = buffer->device;
+    Handover handover = {buffer->memory, buffer->bytes};
+    if (is_inside(buffer)) {
+        handover.memory = obtain(device, buffer->bytes);
+        if (!handover.memory) fail_for_room(device, (double)buffer->bytes);
+        memcpy(handover.memory, buffer->memory, buffer->bytes);
+    }
+    device->ctx->state.bytes -= (double)buffer->bytes;
+    buffer->memory = NULL;
+    return handover;
+}
+
+Buffer *buffer_take(Device *device, Handover *handover) {
+    Buffer *buffer = fill(empty_buffer(device, 0), handover->memory, handover->bytes);
+    *handover = (Handover){0};
     return buffer;
 }
 
 Node *buffer_node(Context *ctx, const Node *like, Buffer *buffer, uint64_t order) {
-    /* The value only tells it from every other buffer. */
-    Node *node =
-        leaf_like(ctx->graph, OP_BUFFER, like, (Arg){.value.u = ++ctx->graph->buffers, .order = order});
+    Node *node = node_unique(ctx->graph, &(Node){.op = OP_BUFFER,
+                                                 .dtype = like->dtype,
+                                                 .device = like->device,
+                                                 .shape = like->shape,
+                                                 .arg.order = order});
     node->payload = retain(buffer);
     return node;
 }

@@ -8,9 +8,28 @@ typedef struct Buffer {
     Device *device;
     void *memory;
     size_t bytes;
+    /* The memory is someone else's, who may change it. It is never overwritten, and no result shares it. */
+    bool borrowed;
 } Buffer;
 
 Buffer *buffer_new(Device *device, int64_t bytes);
+Buffer *buffer_borrow(Device *device, void *memory, size_t bytes);
+Buffer *buffer_copy(Device *device, const Buffer *from, int64_t bytes);
+static inline bool is_overwritable(const Buffer *buffer) {
+    return buffer->object.refs == 1 && !buffer->borrowed;
+}
+
+/* Memory on its way from a buffer of one context to a buffer of another, on the same kind of device. */
+typedef struct Handover {
+    void *memory;
+    size_t bytes;
+} Handover;
+
+/* Leaves the buffer of no further use. */
+Handover buffer_give(Buffer *buffer);
+/* Empties `handover`, unless it fails. */
+Buffer *buffer_take(Device *device, Handover *handover);
+
 void buffer_free_spares(Device *device);
 
 /* A new node with the dtype, shape and device of `like`, whose value is in `buffer`. */

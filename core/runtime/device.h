@@ -12,9 +12,19 @@ typedef struct Arguments {
     const Number *params;
 } Arguments;
 
+/* A kernel to run on each set of arguments, in any order or all at once. */
+typedef struct Launch {
+    const Node *kernel;
+    int count;
+    const Arguments *sets;
+    bool replayed;
+    const atomic_bool *stop; /* unless NULL, it may give up once this is set */
+} Launch;
+
 typedef struct Backend {
     const char *name;
-    size_t size; /* of the back end's own struct, which starts with a Device and starts out zeroed */
+    size_t size;      /* of the back end's own struct, which starts with a Device and starts out zeroed */
+    bool host_memory; /* its buffers are addresses in this process */
     /* Takes up the context's settings: before anything else, and whenever they change. */
     void (*configure)(Device *);
     void (*close)(Device *);
@@ -22,10 +32,10 @@ typedef struct Backend {
     void (*free)(Device *, void *memory);
     void (*copy)(Device *, void *to, const void *from, size_t bytes, Direction);
     /* Readies kernels that are about to run once, or be replayed, keeping what it makes as each one's
-     * payload. This is the last point at which running them can fail. */
+     * payload. This is the last point at which running them can fail. Kernels that another context has
+     * readied for replay are left as they are, and can then be launched here too. */
     void (*prepare)(Device *, Nodes kernels, bool replayed);
-    /* Runs a kernel on each set of arguments, in any order or all at once. */
-    void (*launch)(Device *, const Node *kernel, int count, const Arguments *sets);
+    void (*launch)(Device *, const Launch *);
     void (*synchronize)(Device *); /* NULL where a launch returns only when it is done */
 } Backend;
 

@@ -40,5 +40,5 @@ void host_buffer_free(Device *device, void *memory) {
 
 void host_buffer_copy(Device *device, void *to, const void *from, size_t bytes, Direction direction) {
     (void)device, (void)direction;
-    if (bytes) memcpy(to, from, bytes);
+    if (bytes) memmove(to, from, bytes);
 }

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 typedef double LimitOf(const char *group_folder);
@@ -94,4 +95,10 @@ size_t memory_limit(void) {
     double physical = pages > 0 ? (double)pages * (double)sysconf(_SC_PAGESIZE) : INFINITY;
     double limit = fmin(physical, cgroup_bytes(""));
     return limit < (double)SIZE_MAX ? (size_t)limit : SIZE_MAX;
+}
+
+/* On Linux each thread has a niceness of its own. */
+void lower_priority(void) {
+    enum { NICER_BY = 10 };
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICER_BY);
 }

@@ -9,6 +9,9 @@ int core_limit(void);
 /* The bytes of physical memory, or the cgroup's limit, whichever is less. */
 size_t memory_limit(void);
 
+/* Makes the calling thread, and the threads and processes that it starts, give way to the others. */
+void lower_priority(void);
+
 /* The limits of the cgroups alone, version 1 or 2, or infinity. /proc and /sys are looked for in `root`. */
 double cgroup_cores(const char *root);
 double cgroup_bytes(const char *root);

@@ -51,6 +51,7 @@ struct Pool {
     KernelFunction *kernel;
     void *const *buffers;
     const void *scalars;
+    const atomic_bool *stop;
     int64_t first_task;
     int seats;
     atomic_bool stopping;
@@ -90,6 +91,7 @@ static int64_t next_task(Worker *worker) {
     Thread *self = (Thread *)worker;
     Pool *pool = self->pool;
     uint32_t task = 0;
+    if (pool->stop && *pool->stop) return -1;
     bool found = take_first(self, &task);
     for (int i = 1; !found && i < pool->seats; i++)
         found = steal_half(self, &pool->threads[(self->index + i) % pool->seats], &task);
@@ -237,15 +239,32 @@ static void launch(Pool *pool, int64_t tasks) {
     if (seats > 1) shut_gate(pool);
 }
 
+static int64_t no_task(Worker *worker) {
+    (void)worker;
+    return -1;
+}
+
+static int64_t only_task(Worker *worker) {
+    worker->next = no_task;
+    return 0;
+}
+
 void pool_run(Pool *pool, KernelFunction *kernel, void *const *buffers, const void *scalars, int64_t tasks) {
-    pool->kernel = kernel;
-    pool->buffers = buffers;
-    pool->scalars = scalars;
     FloatMode mode = float_mode_enter();
-    for (pool->first_task = 0; pool->first_task < tasks; pool->first_task += UINT32_MAX) /* a Share's range */
-        launch(pool, min64(tasks - pool->first_task, UINT32_MAX));
+    if (tasks == 1) {
+        kernel(buffers, scalars, &(Worker){only_task, pool->threads[0].worker.scratch});
+    } else {
+        pool->kernel = kernel;
+        pool->buffers = buffers;
+        pool->scalars = scalars;
+        for (pool->first_task = 0; pool->first_task < tasks;
+             pool->first_task += UINT32_MAX) /* a Share's range */
+            launch(pool, min64(tasks - pool->first_task, UINT32_MAX));
+    }
     float_mode_leave(mode);
 }
+
+void pool_watch(Pool *pool, const atomic_bool *stop) { pool->stop = stop; }
 
 /* The pool itself */
 

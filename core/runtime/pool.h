@@ -24,3 +24,5 @@ void pool_reserve(Context *ctx, Pool *pool, size_t scratch_bytes);
 /* Runs tasks 0 to `tasks` - 1 and waits for them. It cannot fail: the caller does whatever other threads do
  * not. A single task runs on the caller's thread alone. */
 void pool_run(Pool *pool, KernelFunction *kernel, void *const *buffers, const void *scalars, int64_t tasks);
+/* In the runs that follow, no more tasks are handed out once `*stop` is set. NULL ends that. */
+void pool_watch(Pool *pool, const atomic_bool *stop);

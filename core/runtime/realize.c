@@ -52,14 +52,12 @@ static void settle(Context *ctx, Run *run, const Plan *plan, int slot) {
 /* Whether an input is free to overwrite shows only once the outputs have let go of their sources, and from
  * then on nothing may fail. So they are given fresh buffers first, which go back untouched if they are not
  * needed. */
-static void place_outputs(Device *device, Run *run, const Plan *plan, const Step *step) {
-    Context *ctx = device->ctx;
-    FOR(i, step->outputs) allocate(device, run, plan, step->slots.at[i]);
+static void settle_outputs(Context *ctx, Run *run, const Plan *plan, const Step *step, bool may_overwrite) {
     FOR(i, step->outputs) settle(ctx, run, plan, step->slots.at[i]);
     sweep(ctx);
     FOR(i, step->outputs) {
         int slot = step->slots.at[i], reuses = plan->slots.at[slot].reuses;
-        if (reuses != NONE && run->slots[reuses].buffer->object.refs == 1) {
+        if (may_overwrite && reuses != NONE && is_overwritable(run->slots[reuses].buffer)) {
             REPLACE(ctx, run->slots[slot].buffer, run->slots[reuses].buffer);
             settle(ctx, run, plan, slot);
         }
@@ -83,8 +81,9 @@ static Number **gather_params(Context *ctx, Schedule scheduled) {
 }
 
 static void realize_on(Context *ctx, Device *device, Nodes roots) {
-    Schedule scheduled = schedule_and_prepare(ctx, &(Request){.roots = roots});
+    Schedule scheduled = schedule(ctx, ctx->runtime->plans, &(Request){.roots = roots});
     const Plan *plan = scheduled.plan;
+    plan_prepare(device, plan);
     Number **params = gather_params(ctx, scheduled);
     void **memory = NEW(&ctx->scratch, void *, plan->slots.count);
     Run *run = start_run(ctx, scheduled);
@@ -92,9 +91,13 @@ static void realize_on(Context *ctx, Device *device, Nodes roots) {
         if (run->slots[slot].buffer) memory[slot] = run->slots[slot].buffer->memory;
     FOR(t, plan->steps.count) {
         const Step *step = &plan->steps.at[t];
-        place_outputs(device, run, plan, step);
+        stop_if_interrupted(ctx);
+        FOR(i, step->outputs) allocate(device, run, plan, step->slots.at[i]);
+        /* A long step may be cut short, so its outputs count only once it has ended. */
+        if (!step->is_long) settle_outputs(ctx, run, plan, step, true);
         FOR(i, step->outputs) memory[step->slots.at[i]] = run->slots[step->slots.at[i]].buffer->memory;
-        step_launch(device, plan, step, memory, params[t]);
+        step_launch(device, plan, step, memory, params[t], step->is_long);
+        if (step->is_long) settle_outputs(ctx, run, plan, step, false);
         EACH(slot, step->slots) drop_if_done(ctx, run, plan, *slot, t);
         drop_if_done(ctx, run, plan, plan->slots.at[step->slots.at[0]].base, t);
         sweep(ctx);
@@ -103,8 +106,9 @@ static void realize_on(Context *ctx, Device *device, Nodes roots) {
     FOR(i, roots.count) {
         int slot = plan->roots.at[i];
         if (!run->slots[slot].buffer) allocate(device, run, plan, slot);
-        node_become_buffer(ctx->graph, roots.at[i], &run->slots[slot].buffer->object,
-                           plan->slots.at[slot].order);
+        Buffer *buffer = run->slots[slot].buffer;
+        if (buffer->borrowed) buffer = buffer_copy(device, buffer, plan->slots.at[slot].bytes);
+        node_become_buffer(ctx->graph, roots.at[i], &buffer->object, plan->slots.at[slot].order);
     }
 }
 
@@ -120,14 +124,43 @@ void realize(Context *ctx, Nodes roots) {
     }
 }
 
-static bool is_row_major(const Node *node) {
-    return node->op == OP_BUFFER && node->arg.order == order_identity(ndim(node));
+/* The offset in its source of a slice whose elements are neighbours there, or else NONE. */
+static int64_t slice_start(const Node *slice) {
+    int64_t start = 0;
+    bool is_inner = false;
+    FOR(dim, ndim(slice)) {
+        const Node *offset = slice->src[1]->src[dim], *size = size_of(slice, dim),
+                   *whole = size_of(slice->src[0], dim);
+        if ((offset->op != OP_CONST && offset->op != OP_PARAM) || !is_const(size) ||
+            (is_inner && size != whole))
+            return NONE;
+        is_inner |= size->max > 1;
+        start = start * whole->max + offset->arg.value.i;
+    }
+    return start;
+}
+
+/* A row or an element of a buffer needs no kernel. NULL for anything else. */
+static Buffer *copy_if_contiguous(const Node *view) {
+    int64_t first = 0;
+    const Node *node = view;
+    for (; node->op == OP_RESHAPE || node->op == OP_SHRINK; node = node->src[0]) {
+        int64_t start = node->op == OP_SHRINK ? slice_start(node) : 0;
+        if (start == NONE) return NULL;
+        first += start;
+    }
+    if (!is_row_major(node)) return NULL;
+    Buffer part = *buffer_of(node);
+    part.memory = (char *)part.memory + first * dtypes[view->dtype].bytes;
+    return buffer_copy(part.device, &part, byte_count(view));
 }
 
 Node *realize_row_major(Context *ctx, Node *node) {
     if (is_row_major(node)) return node;
     if (node->op == OP_RESHAPE && is_row_major(node->src[0]))
         return buffer_node(ctx, node, buffer_of(node->src[0]), order_identity(ndim(node)));
+    Buffer *part = node->traced ? NULL : copy_if_contiguous(node);
+    if (part) return buffer_node(ctx, node, part, order_identity(ndim(node)));
     Node *copy = stored(ctx->graph, node);
     realize(ctx, (Nodes){&copy, 1, 1});
     return copy;

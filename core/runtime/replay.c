@@ -1,28 +1,27 @@
 #include "runtime/replay.h"
 
-#include "graph/shape.h"
-
 struct Replay {
     Object object;
     Arena arena;
     Plan *plan;
     Nodes leaves; /* by position in the walk; NULL where the plan needs no node */
-    Nodes roots;  /* holes, for their dtypes and shapes */
+    int device;
 };
 
 static void destroy_replay(Context *ctx, Object *object) {
     Replay *replay = (Replay *)object;
     EACH(leaf, replay->leaves) release(ctx, *leaf);
-    EACH(root, replay->roots) release(ctx, *root);
     release(ctx, replay->plan);
     arena_free(&replay->arena);
 }
 
 Replay *replay_new(Context *ctx, const Request *request) {
-    Schedule scheduled = schedule_and_prepare(ctx, request);
+    Schedule scheduled = schedule(ctx, ctx->runtime->plans, request);
     Replay *replay = object_new(ctx, sizeof *replay, destroy_replay);
     replay->arena.ctx = ctx;
     replay->plan = retain(scheduled.plan);
+    replay->device = request->roots.at[0]->device;
+    replay_welcome(ctx, replay);
     EACH(node, scheduled.nodes) {
         Op op = (*node)->op;
         bool is_needed = op == OP_INPUT || op == OP_BUFFER || op == OP_PARAM;
@@ -30,21 +29,21 @@ Replay *replay_new(Context *ctx, const Request *request) {
         PUSH(&replay->arena, replay->leaves, is_needed ? recipe_keep(ctx->graph, *node) : NULL);
         if (retain(LAST(replay->leaves))) LAST(replay->leaves)->payload = retain((*node)->payload);
     }
-    EACH(root, request->roots) {
-        PUSH(&replay->arena, replay->roots, leaf_like(ctx->graph, OP_HOLE, *root, (Arg){0}));
-        retain(LAST(replay->roots));
-    }
     return replay;
+}
+
+void replay_welcome(Context *ctx, const Replay *replay) {
+    plan_prepare(device_of(ctx, replay->device), replay->plan);
 }
 
 static ReplayInput input_for(const Replay *replay, const Slot *slot, const ReplayInput *inputs) {
     Node *leaf = replay->leaves.at[slot->position];
-    return leaf->op == OP_INPUT ? inputs[leaf->arg.id] : (ReplayInput){leaf, false};
+    return leaf->op == OP_INPUT ? inputs[leaf->arg.id] : (ReplayInput){buffer_of(leaf), false};
 }
 
 Playing replay_start(Context *ctx, const Replay *replay, const ReplayInput *inputs, const Number *params) {
     const Plan *plan = replay->plan;
-    Device *device = device_of(ctx, replay->roots.at[0]->device);
+    Device *device = device_of(ctx, replay->device);
     char *workspace = plan->workspace_bytes ? buffer_new(device, plan->workspace_bytes)->memory : NULL;
     void **memory = NEW(&ctx->scratch, void *, plan->slots.count);
     /* Each slot's own, and for the home of a chain, the one that the rest of the chain uses. */
@@ -54,7 +53,7 @@ Playing replay_start(Context *ctx, const Replay *replay, const ReplayInput *inpu
         const Slot *slot = &plan->slots.at[i], *home = &plan->slots.at[slot->home];
         if (slot->is_input) {
             ReplayInput input = input_for(replay, slot, inputs);
-            buffers[i] = buffer_of(input.buffer);
+            buffers[i] = input.buffer;
             if (input.expendable) chains[i] = buffers[i];
         } else if (home->offset == NONE) {
             if (!chains[slot->home]) chains[slot->home] = buffer_new(device, slot->bytes);
@@ -62,10 +61,11 @@ Playing replay_start(Context *ctx, const Replay *replay, const ReplayInput *inpu
         }
         memory[i] = buffers[i] ? buffers[i]->memory : workspace + home->offset;
     }
-    Node **roots = NEW(&ctx->scratch, Node *, plan->roots.count);
+    Buffer **roots = NEW(&ctx->scratch, Buffer *, plan->roots.count);
     FOR(i, plan->roots.count) {
-        int slot = plan->roots.at[i];
-        roots[i] = buffer_node(ctx, replay->roots.at[i], buffers[slot], plan->slots.at[slot].order);
+        Buffer *root = roots[i] = buffers[plan->roots.at[i]];
+        if (root->borrowed || root->device != device)
+            roots[i] = buffer_copy(device, root, plan->slots.at[plan->roots.at[i]].bytes);
     }
     return (Playing){replay, device, params, memory, roots};
 }
@@ -79,7 +79,7 @@ static void play(const Playing *playing, int first, int end) {
             const Arg *param = &replay->leaves.at[step->params.at[i]]->arg;
             params[i] = param->id ? playing->params[param->id - 1] : param->value;
         }
-        step_launch(playing->device, replay->plan, step, playing->memory, params);
+        step_launch(playing->device, replay->plan, step, playing->memory, params, t < replay->plan->harmless);
     }
 }
 

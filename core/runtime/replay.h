@@ -1,5 +1,5 @@
 /* A plan that is compiled once and run many times, on new inputs. Intermediate buffers share one workspace.
- */
+ * A replay never changes once it is made, so other contexts can run it too, on their own threads. */
 #pragma once
 
 #include "runtime/runtime.h"
@@ -8,6 +8,8 @@ typedef struct Replay Replay;
 
 /* The request's graph reads OP_INPUT nodes, and parameters whose `id` counts from 1, besides constants. */
 Replay *replay_new(Context *ctx, const Request *request);
+/* Comes before the first run in a context other than the one that made it. */
+void replay_welcome(Context *ctx, const Replay *replay);
 
 /* One run, which lives in the call's scratch. */
 typedef struct Playing {
@@ -15,15 +17,16 @@ typedef struct Playing {
     Device *device;
     const Number *params; /* by id, less one */
     void **memory;
-    Node **roots; /* buffers, each filled when the steps that compute it have run */
+    Buffer **roots; /* in row-major order, each filled when the steps that compute it have run */
 } Playing;
 
 typedef struct ReplayInput {
-    Node *buffer;    /* in row-major order */
+    Buffer *buffer;  /* in row-major order */
     bool expendable; /* nothing else can read it, so it may be overwritten */
 } ReplayInput;
 
-/* Does all that can fail. `inputs` go by id. */
+/* Does all that can fail, but for an interrupt, which never comes after an input has changed. `inputs` go by
+ * id. */
 Playing replay_start(Context *ctx, const Replay *replay, const ReplayInput *inputs, const Number *params);
 /* Runs as far as the request's checks, which changes no input. */
 void replay_checks(const Playing *playing);

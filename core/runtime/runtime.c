@@ -48,14 +48,11 @@ Device *device_of(Context *ctx, int code) {
     return *device;
 }
 
-Schedule schedule_and_prepare(Context *ctx, const Request *request) {
-    Schedule scheduled = schedule(ctx, ctx->runtime->plans, request);
-    Device *device = device_of(ctx, request->roots.at[0]->device);
+void plan_prepare(Device *device, const Plan *plan) {
     Nodes kernels = {0};
-    EACH(step, scheduled.plan->steps)
-        FOR(set, step_sets(step)) PUSH(&ctx->scratch, kernels, step->kernel);
-    device->backend->prepare(device, kernels, request->replayed);
-    return scheduled;
+    EACH(step, plan->steps)
+        FOR(set, step_sets(step)) PUSH(&device->ctx->scratch, kernels, step->kernel);
+    device->backend->prepare(device, kernels, plan->replayed);
 }
 
 static void report_step(Device *device, const Plan *plan, const Step *step, double seconds) {
@@ -69,7 +66,7 @@ static void report_step(Device *device, const Plan *plan, const Step *step, doub
            bytes / seconds * 1e-9);
 }
 
-static void launch(Device *device, const Step *step, void *const *memory, const Number *params) {
+static void launch(Device *device, const Step *step, void *const *memory, const Number *params, Launch how) {
     int count = step_sets(step), given = step->params.count / count;
     void *buffers[count][step_buffers(step)];
     Number numbers[count][given + 1];
@@ -80,17 +77,21 @@ static void launch(Device *device, const Step *step, void *const *memory, const 
         if (step->lengths.count) numbers[set][given].i = step->lengths.at[set];
         sets[set] = (Arguments){buffers[set], numbers[set]};
     }
-    device->backend->launch(device, step->kernel, count, sets);
+    how.count = count;
+    how.sets = sets;
+    device->backend->launch(device, &how);
 }
 
 void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory,
-                 const Number *params) {
+                 const Number *params, bool may_stop) {
     Context *ctx = device->ctx;
     double start = ctx->settings.debug >= 2 ? seconds_now() : 0;
     int output = step->slots.at[0], base = plan->slots.at[output].base;
     if (base != NONE && memory[base] != memory[output])
         device->backend->copy(device, memory[output], memory[base], plan->slots.at[output].bytes, ON_DEVICE);
-    launch(device, step, memory, params);
+    launch(device, step, memory, params,
+           (Launch){step->kernel, .replayed = plan->replayed, .stop = may_stop ? &ctx->interrupted : NULL});
+    if (may_stop) stop_if_interrupted(ctx);
     ctx->state.kernels++;
     if (ctx->settings.debug < 2) return;
     runtime_synchronize(ctx);

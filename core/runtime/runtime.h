@@ -21,13 +21,16 @@ Device *device_of(Context *ctx, int code);
 
 /* Turns each root into a buffer, and with them whatever is stored on the way. Roots may be on any devices. */
 void realize(Context *ctx, Nodes roots);
+static inline bool is_row_major(const Node *node) {
+    return node->op == OP_BUFFER && node->arg.order == order_identity(ndim(node));
+}
 /* A buffer with the value of `node`, in row-major order. */
 Node *realize_row_major(Context *ctx, Node *node);
 
 /* What realize.c and replay.c share */
 
-/* Schedules a request and has its device prepare the kernels. */
-Schedule schedule_and_prepare(Context *ctx, const Request *request);
-/* `memory` has an entry for each slot. Where a write could not take over its base, it starts from a copy. */
+void plan_prepare(Device *device, const Plan *plan);
+/* `memory` has an entry for each slot. Where a write could not take over its base, it starts from a copy.
+ * If `may_stop`, an interrupt is an error that leaves the outputs half written. */
 void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory,
-                 const Number *params);
+                 const Number *params, bool may_stop);

@@ -37,7 +37,7 @@ void plan_cache_clear(Context *ctx, PlanCache *cache) {
 
 static void spell_node(Arena *arena, Key *key, const Walk *walk, const Node *node) {
     Arg arg = node->arg;
-    if (node->op == OP_PARAM || node->op == OP_BUFFER) arg.value.u = 0;
+    if (node->op == OP_PARAM) arg.value.u = 0;
     uint64_t words[sizeof arg / sizeof(uint64_t)], present = 0;
     memcpy(words, &arg, sizeof arg);
     FOR(i, COUNT(words)) present |= (uint64_t)(words[i] != 0) << i;

@@ -136,10 +136,19 @@ static void lay_out_workspace(Arena *arena, Plan *plan) {
     }
 }
 
+static bool overwrites_input(const Plan *plan, const Step *step) {
+    FOR(i, step->outputs)
+        if (plan->slots.at[plan->slots.at[step->slots.at[i]].home].is_input) return true;
+    return false;
+}
+
 void memory_plan(Arena *arena, Plan *plan, const Request *request) {
     note_lifetimes(plan);
     FOR(i, request->checks)
         plan->checked = (int)max64(plan->checked, plan->slots.at[plan->roots.at[i]].first_step + 1);
     choose_reuse(arena, plan);
-    if (request->replayed) lay_out_workspace(arena, plan);
+    if (!request->replayed) return;
+    lay_out_workspace(arena, plan);
+    while (plan->harmless < plan->steps.count && !overwrites_input(plan, &plan->steps.at[plan->harmless]))
+        plan->harmless++;
 }

@@ -1,5 +1,6 @@
 /* Runs the scheduler's stages on a scratch copy of a request's graph. */
 #include "graph/shape.h"
+#include "schedule/access.h"
 #include "schedule/stages.h"
 
 #include <stdlib.h>
@@ -86,9 +87,20 @@ static void note_positions(Planner *p, const Walk *original, const Map *copies, 
     }
 }
 
+static void note_long_steps(Graph *g, Plan *plan) {
+    enum { LONG_WORK = 1 << 28 };
+    Map verdicts = {0}; /* by kernel: a step with that kernel */
+    EACH(step, plan->steps) {
+        const Step *same = map_get(&verdicts, step->kernel);
+        step->is_long = same ? same->is_long : kernel_cost(g, step->kernel).work >= LONG_WORK;
+        map_put(g->arena, &verdicts, step->kernel, step);
+    }
+}
+
 void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original) {
     Graph *g = graph_scratch(&ctx->scratch);
     Planner p = {.g = g, .plan = plan};
+    plan->replayed = request->replayed;
     Map copies = copy_graph(g, original), prepared = {0};
     Nodes roots = {0};
     EACH(root, request->roots) {
@@ -103,5 +115,6 @@ void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *ori
     add_roots(&p, roots);
     note_positions(&p, original, &copies, &prepared);
     batch_steps(g, plan);
+    note_long_steps(g, plan);
     memory_plan(g->arena, plan, request);
 }

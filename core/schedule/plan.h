@@ -50,6 +50,7 @@ typedef struct Step {
     int outputs;
     Ints params;           /* positions in the walk */
     LIST(int64_t) lengths; /* of a batch */
+    bool is_long;          /* it takes long enough to be worth interrupting */
 } Step;
 
 static inline int step_sets(const Step *step) { return step->lengths.count ? step->lengths.count : 1; }
@@ -66,10 +67,12 @@ static inline int step_slot(const Step *step, int set, int id) {
 typedef struct Plan {
     Object object;
     Arena arena;
+    bool replayed;
     LIST(Slot) slots;
     LIST(Step) steps;
-    Ints roots;  /* slots */
-    int checked; /* after so many steps the checks are known */
+    Ints roots;   /* slots */
+    int checked;  /* after so many steps the checks are known */
+    int harmless; /* so many steps overwrite no input */
     int64_t workspace_bytes;
 } Plan;
 

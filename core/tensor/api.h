@@ -13,16 +13,29 @@
 
 enum { LG_MAX_DIMS = 16 };
 
-/* Lua gives these two a metatype whose finalizer drops them. A handle keeps its context alive. */
+/* Lua drops each of these two once it has collected it. Either keeps its context alive. */
 typedef struct lg_handle {
     struct lg_tensor *tensor;
     lg_context *context;
 } lg_handle;
 
-typedef struct lg_replayer {
-    struct Recording *recording;
+/* To a recording, a job or a loan. */
+typedef struct lg_reference {
+    struct Object *object;
     lg_context *context;
-} lg_replayer;
+} lg_reference;
+
+typedef struct lg_element {
+    double value;
+    bool is_bool;
+} lg_element;
+
+/* Elements in the host's memory. Strides count elements, and may be negative. */
+typedef struct lg_strided {
+    void *data;
+    int dtype, ndim;
+    double shape[LG_MAX_DIMS], strides[LG_MAX_DIMS];
+} lg_strided;
 
 typedef struct lg_info {
     int dtype, device, ndim;
@@ -44,6 +57,9 @@ LG_API int lg_default_threads(void);
 /* Frees what dropped handles held. A call that returns a status does so too, as it ends. */
 LG_API void lg_sweep(lg_context *ctx);
 LG_API int lg_synchronize(lg_context *ctx);
+/* While set, the next work that can stop without harm fails with "interrupted!", and clears it. Safe to call
+ * from a signal handler. */
+LG_API void lg_interrupt(lg_context *ctx, bool set);
 
 /* Codes for names, or -1. Dtypes and devices have their public names; graph/ops.h lists the ops. */
 LG_API int lg_op_code(const char *name);
@@ -53,6 +69,9 @@ LG_API int lg_device_code(const char *name);
 /* Handles */
 
 LG_API void lg_drop(lg_handle *handle);
+/* Drops them, and frees what they held. */
+LG_API void lg_drop_all(lg_context *ctx, int count, lg_handle *handles);
+LG_API void lg_drop_reference(lg_reference *reference);
 /* Releases the tensor's value now. Using it, or a view of it, is an error from then on. */
 LG_API int lg_free(lg_context *ctx, const lg_handle *t);
 LG_API int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info);
@@ -62,6 +81,10 @@ LG_API int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info);
 /* Copies row-major elements. A bool is one byte, 0 or 1. */
 LG_API int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim,
                         const int64_t *shape, const void *data);
+/* Shares them instead, until lg_loan_ended says that nothing reads them any more. */
+LG_API int lg_borrow(lg_context *ctx, lg_handle *out, lg_reference *loan, int device, int dtype, int ndim,
+                     const int64_t *shape, void *data);
+LG_API bool lg_loan_ended(const lg_reference *loan);
 /* A tensor that holds one value throughout, converted as a cast from float64 would. Outside a recording the
  * value is a kernel parameter, unless `literal` compiles it in (for exponents and other true constants). */
 LG_API int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
@@ -140,6 +163,16 @@ LG_API int lg_realize(lg_context *ctx, int count,
 /* Copies out the row-major elements, which must take `bytes` exactly. An error in a recording. */
 LG_API int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes);
 
+/* Reads a tensor's only element. LG_MISMATCH if it has any other number of them. */
+LG_API int lg_item(lg_context *ctx, const lg_handle *t, lg_element *element);
+
+/* DLPack. Each `managed` is a DLManagedTensor. */
+
+/* A copy of the tensor, whose deleter may be called at any time and on any thread. */
+LG_API int lg_to_dlpack(lg_context *ctx, const lg_handle *t, void **managed);
+LG_API int lg_dlpack_describe(lg_context *ctx, const void *managed, lg_strided *out);
+LG_API void lg_dlpack_delete(void *managed);
+
 /* Gradients */
 
 LG_API int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad);
@@ -164,15 +197,27 @@ LG_API int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value
 LG_API int lg_record_begin(lg_context *ctx);
 /* Declares the next tensor argument. Pass the function `out` in its place. */
 LG_API int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *argument);
-/* Schedules and compiles. The recording is over whatever the status. */
-LG_API int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results);
+/* Schedules and compiles, or with `defer` leaves that to the first job or replay. The recording is over
+ * whatever the status. */
+LG_API int lg_record_end(lg_context *ctx, lg_reference *out, int count, const lg_handle *const *results,
+                         bool defer);
 LG_API void lg_record_cancel(lg_context *ctx);
 /* Cancels for a function that failed. LG_ALIASED: it saw one tensor as two, which another try would not. */
 LG_API int lg_record_abandon(lg_context *ctx);
+/* Compiles a deferred recording now, unless a job has. */
+LG_API int lg_replay_compile(lg_context *ctx, const lg_reference *recording);
 /* Whether the arguments' shapes, dtypes, devices and aliasing, `no_grad`, and `requires_grad` and the
  * presence of a grad wherever the recording looked at them, are as they were. */
-LG_API bool lg_replay_fits(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments);
+LG_API bool lg_replay_fits(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments);
 /* Returns LG_MISMATCH where lg_replay_fits would say no. `results` are empty handles. */
-LG_API int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments,
+LG_API int lg_replay(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments,
                      lg_handle *const *results);
-LG_API void lg_drop_replayer(lg_replayer *replayer);
+/* Jobs: replays on another thread, one after the other. A job takes its inputs as they are when it starts,
+ * and changes nothing until it is finished. */
+
+/* Returns LG_MISMATCH as lg_replay does. Unless `runs`, the job only compiles the recording. */
+LG_API int lg_job_start(lg_context *ctx, lg_reference *out, const lg_reference *recording,
+                        const lg_handle *const *arguments, bool runs);
+LG_API bool lg_job_done(lg_context *ctx, const lg_reference *job);
+/* Waits, and then does what lg_replay would have. Once it has succeeded it must not be called again. */
+LG_API int lg_job_finish(lg_context *ctx, const lg_reference *job, lg_handle *const *results);

@@ -2,6 +2,7 @@
 #include "rewrite/formula.h"
 #include "runtime/pool.h"
 #include "runtime/runtime.h"
+#include "tensor/background.h"
 #include "tensor/tensor.h"
 
 #include <string.h>
@@ -25,6 +26,7 @@ void context_retain(Context *ctx) { ctx->users++; }
 void context_release(Context *ctx) {
     if (--ctx->users) return;
     lg_record_cancel(ctx);
+    background_close(ctx);
     runtime_close(ctx);
     sweep(ctx);
     if (ctx->graph) graph_free(ctx->graph);
@@ -39,7 +41,12 @@ void lg_close(lg_context *ctx) { context_release(ctx); }
 lg_state *lg_state_of(lg_context *ctx) { return &ctx->state; }
 const char *lg_message(lg_context *ctx) { return ctx->message; }
 int lg_default_threads(void) { return pool_default_threads(); }
-void lg_sweep(lg_context *ctx) { sweep(ctx); }
+void lg_interrupt(lg_context *ctx, bool set) { ctx->interrupted = set; }
+
+void lg_sweep(lg_context *ctx) {
+    background_reap(ctx);
+    sweep(ctx);
+}
 
 /* Returns whether it changed. */
 static bool set_text(Context *ctx, const char **setting, const char *text) {
@@ -107,6 +114,28 @@ void lg_drop(lg_handle *handle) {
     context_release(dropped.context);
 }
 
+void lg_drop_all(lg_context *ctx, int count, lg_handle *handles) {
+    /* Garbage has long left the cache. */
+    FOR(i, count) prefetch(handles[i].tensor, sizeof(Tensor));
+    FOR(i, count)
+        if (handles[i].tensor) prefetch(handles[i].tensor->value, sizeof(Node));
+    FOR(i, count) lg_drop(&handles[i]);
+    sweep(ctx);
+}
+
+void reference_set(Context *ctx, lg_reference *out, void *object) {
+    *out = (lg_reference){retain(object), ctx};
+    context_retain(ctx);
+}
+
+void lg_drop_reference(lg_reference *reference) {
+    lg_reference dropped = *reference;
+    if (!dropped.object) return;
+    *reference = (lg_reference){0};
+    release(dropped.context, dropped.object);
+    context_release(dropped.context);
+}
+
 int lg_free(lg_context *ctx, const lg_handle *t) {
     ENTER(ctx);
     if (!t->tensor || is_freed(t->tensor)) return leave(ctx);
@@ -117,6 +146,7 @@ int lg_free(lg_context *ctx, const lg_handle *t) {
     tensor_set_leaf(ctx, tensor, false);
     if (tensor->tape && tensor->tape->kind != TAPE_LEAF) REPLACE(ctx, tensor->tape, NULL);
     REPLACE(ctx, tensor->value, NULL);
+    REPLACE(ctx, tensor->shared, NULL);
     REPLACE(ctx, tensor->grad, NULL);
     return leave(ctx);
 }

@@ -3,7 +3,7 @@
 #include "runtime/runtime.h"
 #include "tensor/tensor.h"
 
-static Node described(Context *ctx, int device, int dtype, int ndim, const int64_t *shape) {
+Node described(Context *ctx, int device, int dtype, int ndim, const int64_t *shape) {
     Node like = {.op = OP_HOLE,
                  .dtype = checked_dtype(ctx, dtype),
                  .device = checked_device(ctx, device),
@@ -74,5 +74,6 @@ int lg_seed(lg_context *ctx, uint64_t seed) {
     if (ctx->recording) fail(ctx, "the seed cannot be set inside lg.jit");
     ctx->seed = seed;
     ctx->draws = 0;
+    ctx->seedings++;
     return leave(ctx);
 }

@@ -50,7 +50,7 @@ static bool resolve(Context *ctx, const Recording *r, const lg_handle *const *ar
     return !bindings_collide(ctx, r, tensors, false);
 }
 
-static Tensor **resolved(Context *ctx, const Recording *r, const lg_handle *const *arguments) {
+Tensor **bindings_resolve(Context *ctx, const Recording *r, const lg_handle *const *arguments) {
     if (ctx->recording) fail(ctx, "a recording cannot be replayed while another is made");
     Tensor **tensors = NEW(&ctx->scratch, Tensor *, r->bindings.count);
     if (!resolve(ctx, r, arguments, tensors)) fail_with(ctx, LG_MISMATCH, "the recording does not fit");
@@ -59,16 +59,16 @@ static Tensor **resolved(Context *ctx, const Recording *r, const lg_handle *cons
 
 static int check_fit(Context *ctx, const Recording *r, const lg_handle *const *arguments) {
     ENTER(ctx);
-    resolved(ctx, r, arguments);
+    bindings_resolve(ctx, r, arguments);
     return leave(ctx);
 }
 
-bool lg_replay_fits(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments) {
-    return check_fit(ctx, replayer->recording, arguments) == LG_OK;
+bool lg_replay_fits(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments) {
+    return check_fit(ctx, (Recording *)recording->object, arguments) == LG_OK;
 }
 
-static ReplayInput *gather_inputs(Context *ctx, const Recording *r, Tensor *const *tensors) {
-    ReplayInput *inputs = NEW(&ctx->scratch, ReplayInput, r->bindings.count);
+/* Computes the owners that are still lazy, all together. */
+static void realize_inputs(Context *ctx, const Recording *r, Tensor *const *tensors) {
     Nodes owners = {0};
     FOR(i, r->bindings.count) {
         Node *whole = r->bindings.at[i].input ? tensor_node(ctx, owner_of(tensors[i])) : NULL;
@@ -76,80 +76,139 @@ static ReplayInput *gather_inputs(Context *ctx, const Recording *r, Tensor *cons
             PUSH(&ctx->scratch, owners, whole);
     }
     realize(ctx, owners);
+}
+
+static bool is_ready(const Tensor *tensor) { return !tensor->parent && is_row_major(tensor->value); }
+
+static ReplayInput *gather_inputs(Context *ctx, const Recording *r, Tensor *const *tensors) {
+    ReplayInput *inputs = NEW(&ctx->scratch, ReplayInput, r->bindings.count);
+    bool realized = false;
     FOR(i, r->bindings.count) {
-        if (!r->bindings.at[i].input) continue;
         Tensor *tensor = tensors[i];
-        Node *buffer = realize_row_major(ctx, tensor_node(ctx, tensor));
-        /* An owner keeps the copy, so that it is put in order only once. */
-        if (!tensor->parent) REPLACE(ctx, tensor->value, buffer);
-        inputs[i].buffer = buffer;
+        if (!r->bindings.at[i].input) continue;
+        Node *node = tensor->value;
+        if (!is_ready(tensor)) {
+            if (!realized) realize_inputs(ctx, r, tensors);
+            realized = true;
+            node = realize_row_major(ctx, tensor_node(ctx, tensor));
+            /* An owner keeps the copy, so that it is put in order only once. */
+            if (!tensor->parent) REPLACE(ctx, tensor->value, node);
+        }
+        inputs[i].buffer = buffer_of(node);
     }
     sweep(ctx);
-    FOR(i, r->bindings.count) {
-        const Node *buffer = inputs[i].buffer;
-        inputs[i].expendable = r->bindings.at[i].written != NONE && buffer == tensors[i]->value &&
-                               buffer->object.refs == 1 && buffer->payload->refs == 1;
-    }
+    FOR(i, r->bindings.count)
+        inputs[i].expendable = r->bindings.at[i].written != NONE && !tensors[i]->parent &&
+                               tensors[i]->value->object.refs == 1 && is_overwritable(inputs[i].buffer);
     return inputs;
 }
 
-static Value outcome(Context *ctx, Node *node, bool had_history) {
-    return (Value){node, had_history ? tape_new(ctx, TAPE_SEVERED, NULL, NULL, 0, NULL) : NULL};
-}
-
 /* What a replay will do to one binding's tensor. */
-typedef struct {
+typedef struct Effect {
     Write write;
     Tensor *grad;
 } Effect;
 
-static Effect prepare_effect(Context *ctx, const Binding *b, Tensor *const *tensors, Tensor *tensor,
-                             Node **roots) {
+static Tape *history_if(Context *ctx, bool had_history) {
+    return had_history ? tape_new(ctx, TAPE_SEVERED, NULL, NULL, 0, NULL) : NULL;
+}
+
+static Node *root_node(Context *ctx, const Recording *r, Buffer *const *roots, int root) {
+    return buffer_node(ctx, r->roots.at[root], roots[root], order_identity(ndim(r->roots.at[root])));
+}
+
+static bool has_effect(const Binding *b) {
+    return b->written != NONE || b->history_written || b->grad_outcome != GRAD_KEPT ||
+           b->ends_as_leaf != b->is_leaf || b->ends_once_leaf != b->was_leaf;
+}
+
+static Effect prepare_effect(Context *ctx, const Recording *r, int i, Tensor *const *tensors,
+                             Buffer *const *roots) {
+    const Binding *b = &r->bindings.at[i];
     Effect effect = {0};
-    Value value = outcome(ctx, b->written == NONE ? NULL : roots[b->written],
-                          b->history_written && b->ends_with_history);
-    if (value.node) effect.write = write_prepare(ctx, tensor, value, UINT64_MAX);
-    /* A write that was not recorded keeps the old history, and one through a detached view has no root here.
-     */
-    if (!b->history_written || !value.node) effect.write.tracked = b->history_written ? tensor : NULL;
+    Value value = {b->written == NONE ? NULL : root_node(ctx, r, roots, b->written),
+                   history_if(ctx, b->history_written && b->ends_with_history)};
+    if (value.node) effect.write = write_prepare(ctx, tensors[i], value, UINT64_MAX);
+    /* An unrecorded write keeps the old history, and one through a detached view has no root here. */
+    if (!b->history_written || !value.node) effect.write.tracked = b->history_written ? tensors[i] : NULL;
     if (!value.node) effect.write.history = value.tape;
-    if (b->grad_outcome == GRAD_COMPUTED) effect.grad = tensor_new(ctx, untracked(roots[b->new_grad]));
+    if (b->grad_outcome == GRAD_COMPUTED)
+        effect.grad = tensor_new(ctx, untracked(root_node(ctx, r, roots, b->new_grad)));
     if (b->grad_outcome == GRAD_BOUND) effect.grad = hold(ctx, tensors[b->new_grad]);
     return effect;
 }
 
-static void commit_effect(Context *ctx, const Binding *b, Tensor *tensor, Effect effect) {
-    write_commit(ctx, effect.write);
-    if (b->grad_outcome != GRAD_KEPT) REPLACE(ctx, tensor->grad, effect.grad);
-    if (b->ends_as_leaf != b->is_leaf) tensor_set_leaf(ctx, tensor, b->ends_as_leaf);
-    tensor->was_leaf |= b->ends_once_leaf;
+Outcome outcome_prepare(Context *ctx, const Recording *r, Tensor *const *tensors, Buffer *const *roots) {
+    Outcome outcome = {.results = NEW(&ctx->scratch, Tensor *, r->result_histories.count)};
+    FOR(i, r->bindings.count) {
+        if (!has_effect(&r->bindings.at[i])) continue;
+        if (!outcome.effects) outcome.effects = NEW(&ctx->scratch, Effect, r->bindings.count);
+        outcome.effects[i] = prepare_effect(ctx, r, i, tensors, roots);
+    }
+    FOR(i, r->result_histories.count) {
+        int root = r->checks.count + i;
+        Value value = {root_node(ctx, r, roots, root), history_if(ctx, r->result_histories.at[i])};
+        outcome.results[i] = tensor_with_hole(ctx, r->roots.at[root], value);
+    }
+    return outcome;
 }
 
-int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments,
+static void commit_effects(Context *ctx, const Recording *r, Tensor *const *tensors, const Effect *effects) {
+    FOR(i, r->bindings.count) {
+        const Binding *b = &r->bindings.at[i];
+        write_commit(ctx, effects[i].write);
+        if (b->grad_outcome != GRAD_KEPT) REPLACE(ctx, tensors[i]->grad, effects[i].grad);
+        if (b->ends_as_leaf != b->is_leaf) tensor_set_leaf(ctx, tensors[i], b->ends_as_leaf);
+        tensors[i]->was_leaf |= b->ends_once_leaf;
+    }
+    FOR(i, r->bindings.count) write_through(ctx, effects[i].write.owner);
+}
+
+void outcome_commit(Context *ctx, const Recording *r, Tensor *const *tensors, Outcome outcome,
+                    lg_handle *const *results) {
+    if (outcome.effects) commit_effects(ctx, r, tensors, outcome.effects);
+    FOR(i, r->result_histories.count) handle_set(ctx, results[i], outcome.results[i]);
+    ctx->last_read = ctx->clock;
+}
+
+void recording_play(Context *ctx, const Recording *r, const Playing *playing) {
+    if (!playing->replay) return;
+    replay_checks(playing);
+    FOR(i, r->checks.count) require_ok(ctx, playing->roots[i], r->checks.at[i].message);
+    replay_rest(playing);
+}
+
+/* NULL if there is nothing to run. Compiles here rather than wait for a job, which may be behind others. */
+static const Replay *replay_of(Context *ctx, Recording *r) {
+    if (r->replay || !r->deferred) return r->replay;
+    const Replay *lent = r->lent;
+    if (!lent) {
+        Request request = snapshot_restore(ctx, r->deferred, false);
+        return r->replay = retain(replay_new(ctx, &request));
+    }
+    if (!r->lent_is_welcome) replay_welcome(ctx, lent);
+    r->lent_is_welcome = true;
+    return lent;
+}
+
+int lg_replay_compile(lg_context *ctx, const lg_reference *recording) {
+    ENTER(ctx);
+    replay_of(ctx, (Recording *)recording->object);
+    return leave(ctx);
+}
+
+int lg_replay(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments,
               lg_handle *const *results) {
     ENTER(ctx);
-    const Recording *r = replayer->recording;
-    Tensor **tensors = resolved(ctx, r, arguments);
+    Recording *r = (Recording *)recording->object;
+    Tensor **tensors = bindings_resolve(ctx, r, arguments);
+    const Replay *replay = replay_of(ctx, r);
     Number params[] = {{.u = ctx->seed}, {.u = ctx->draws}};
     Playing playing =
-        r->replay ? replay_start(ctx, r->replay, gather_inputs(ctx, r, tensors), params) : (Playing){0};
-
-    Effect *effects = NEW(&ctx->scratch, Effect, r->bindings.count);
-    Tensor **outputs = NEW(&ctx->scratch, Tensor *, r->result_histories.count);
-    FOR(i, r->bindings.count)
-        effects[i] = prepare_effect(ctx, &r->bindings.at[i], tensors, tensors[i], playing.roots);
-    FOR(i, r->result_histories.count)
-        outputs[i] =
-            tensor_new(ctx, outcome(ctx, playing.roots[r->checks.count + i], r->result_histories.at[i]));
-
-    if (r->replay) {
-        replay_checks(&playing);
-        FOR(i, r->checks.count) require_ok(ctx, playing.roots[i], r->checks.at[i].message);
-        replay_rest(&playing);
-    }
-    FOR(i, r->bindings.count) commit_effect(ctx, &r->bindings.at[i], tensors[i], effects[i]);
-    FOR(i, r->result_histories.count) handle_set(ctx, results[i], outputs[i]);
+        replay ? replay_start(ctx, replay, gather_inputs(ctx, r, tensors), params) : (Playing){0};
+    Outcome outcome = outcome_prepare(ctx, r, tensors, playing.roots);
+    recording_play(ctx, r, &playing);
     ctx->draws += r->draws;
-    ctx->last_read = ctx->clock;
+    outcome_commit(ctx, r, tensors, outcome, results);
     return leave(ctx);
 }

@@ -17,22 +17,38 @@ int lg_realize(lg_context *ctx, int count, const lg_handle *const *tensors) {
     return leave(ctx);
 }
 
-static void copy_out(const Node *node, void *data) {
-    Buffer *buffer = buffer_of(node);
-    buffer->device->backend->copy(buffer->device, data, buffer->memory, byte_count(node), TO_HOST);
+static void copy_out(const Buffer *buffer, void *data, size_t bytes) {
+    buffer->device->backend->copy(buffer->device, data, buffer->memory, bytes, TO_HOST);
+}
+
+void tensor_read(Context *ctx, Tensor *tensor, void *data) {
+    if (ctx->recording)
+        fail(ctx, "a value cannot be read inside lg.jit, which records the work without running it");
+    /* The whole owner is computed, since one view of it is rarely the last. */
+    Node *whole = tensor_node(ctx, owner_of(tensor));
+    if (whole->count) realize(ctx, (Nodes){&whole, 1, 1});
+    copy_out(buffer_of(realize_row_major(ctx, tensor_node(ctx, tensor))), data, byte_count(tensor->hole));
+    ctx->last_read = ctx->clock;
 }
 
 int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes) {
     ENTER(ctx);
     Tensor *tensor = tensor_of(ctx, t);
-    if (ctx->recording)
-        fail(ctx, "a value cannot be read inside lg.jit, which records the work without running it");
     if (bytes != (size_t)byte_count(tensor->hole)) fail(ctx, "the tensor does not have %zu bytes", bytes);
-    /* The whole owner is computed, since one view of it is rarely the last. */
-    Node *whole = tensor_node(ctx, owner_of(tensor));
-    if (whole->count) realize(ctx, (Nodes){&whole, 1, 1});
-    copy_out(realize_row_major(ctx, tensor_node(ctx, tensor)), data);
-    ctx->last_read = ctx->clock;
+    tensor_read(ctx, tensor, data);
+    return leave(ctx);
+}
+
+int lg_item(lg_context *ctx, const lg_handle *t, lg_element *element) {
+    ENTER(ctx);
+    Tensor *tensor = tensor_of(ctx, t);
+    DType dtype = tensor->hole->dtype;
+    if (numel(tensor->hole) != 1) fail_with(ctx, LG_MISMATCH, "the tensor does not have one element");
+    uint64_t bytes;
+    tensor_read(ctx, tensor, &bytes);
+    double value = number_cast(FLOAT64, dtype, number_load(dtype, &bytes, 0)).f;
+    /* LuaJIT keeps its type tags in the payloads of NaNs. */
+    *element = (lg_element){isnan(value) ? NAN : value, dtype == BOOL};
     return leave(ctx);
 }
 
@@ -44,9 +60,9 @@ static Node *worst_value(Graph *g, Node *ok, Node *values) {
     return node_make(g, recipe_reduce(g, OP_MAX, bad, shape_reduced(g, bad->shape, ~0U)));
 }
 
-void require_ok(Context *ctx, const Node *worst, const char *message) {
+void require_ok(Context *ctx, const Buffer *worst, const char *message) {
     double value;
-    copy_out(worst, &value);
+    copy_out(worst, &value, sizeof value);
     if (value == -INFINITY) return;
     const char *place = strstr(message, "%s");
     if (!place) fail(ctx, "%s", message);
@@ -68,6 +84,6 @@ int lg_require(lg_context *ctx, const lg_handle *ok, const lg_handle *values, co
     /* The values are kept, so that what is used afterwards is what was checked, and is computed once. */
     Node *whole = tensor_node(ctx, owner_of(values->tensor)), *roots[] = {worst, whole};
     realize(ctx, (Nodes){roots, whole->count ? 2 : 1, 2});
-    require_ok(ctx, worst, message);
+    require_ok(ctx, buffer_of(worst), message);
     return leave(ctx);
 }

@@ -1,6 +1,9 @@
 /* Making a recording. */
 #include "tensor/recording.h"
 
+#include "graph/shape.h"
+#include "tensor/background.h"
+
 static void destroy_recording(Context *ctx, Object *object) {
     Recording *r = (Recording *)object;
     EACH(b, r->bindings) {
@@ -8,7 +11,10 @@ static void destroy_recording(Context *ctx, Object *object) {
         release(ctx, b->hole);
         release(ctx, b->input);
     }
+    EACH(root, r->roots) release(ctx, *root);
     release(ctx, r->replay);
+    release(ctx, r->deferred);
+    background_release(ctx, (Object *)r->lent);
     arena_free(&r->arena);
 }
 
@@ -241,29 +247,26 @@ int lg_record_abandon(lg_context *ctx) {
     return status;
 }
 
-static int finish(Context *ctx, lg_replayer *out, int count, const lg_handle *const *results) {
+static int finish(Context *ctx, lg_reference *out, int count, const lg_handle *const *results, bool defer) {
     ENTER(ctx);
     if (!ctx->recording) fail(ctx, "nothing is being recorded");
     Recording *r = hold(ctx, ctx->recording);
     Request request = request_for(ctx, count, results);
     EACH(root, request.roots) hold(ctx, *root);
     close_unless_aliased(ctx, r);
-    if (request.roots.count) r->replay = retain(replay_new(ctx, &request));
-    *out = (lg_replayer){retain(r), ctx};
-    context_retain(ctx);
+    EACH(root, request.roots) {
+        PUSH(&r->arena, r->roots, leaf_like(ctx->graph, OP_HOLE, *root, (Arg){0}));
+        retain(LAST(r->roots));
+    }
+    if (request.roots.count && defer) r->deferred = retain(snapshot_take(ctx, &request));
+    if (request.roots.count && !defer) r->replay = retain(replay_new(ctx, &request));
+    reference_set(ctx, out, r);
     return leave(ctx);
 }
 
-int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results) {
-    int status = finish(ctx, out, count, results);
+int lg_record_end(lg_context *ctx, lg_reference *out, int count, const lg_handle *const *results,
+                  bool defer) {
+    int status = finish(ctx, out, count, results, defer);
     lg_record_cancel(ctx);
     return status;
-}
-
-void lg_drop_replayer(lg_replayer *replayer) {
-    lg_replayer dropped = *replayer;
-    if (!dropped.recording) return;
-    *replayer = (lg_replayer){0};
-    release(dropped.context, dropped.recording);
-    context_release(dropped.context);
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/replay.h"
+#include "runtime/snapshot.h"
 #include "tensor/tensor.h"
 
 typedef enum { GRAD_UNSEEN, GRAD_ABSENT, GRAD_PRESENT, GRAD_REPLACED_UNSEEN } GradState;
@@ -52,9 +53,32 @@ typedef struct Recording {
     LIST(Binding) bindings;
     LIST(Check) checks;          /* the first roots */
     LIST(bool) result_histories; /* for each result, which are the next roots: whether it had a history */
-    Replay *replay;              /* NULL if there are no roots */
+    Nodes roots;                 /* holes */
+
+    /* With roots, it has a replay or else a deferred request, from which either context can make one. */
+    Replay *replay;
+    Snapshot *deferred;
+    _Atomic(Replay *) lent; /* the background context's */
+    bool lent_is_welcome;
 } Recording;
 
 /* Whether two bindings that the recording treated as apart share a tensor in a way that matters. With `pin`,
  * marks the tensors that do. */
 bool bindings_collide(Context *ctx, const Recording *recording, Tensor *const *tensors, bool pin);
+
+/* The steps of a replay, for a job to take apart. */
+
+/* Each binding's tensor. Fails with LG_MISMATCH unless the recording fits them. */
+Tensor **bindings_resolve(Context *ctx, const Recording *r, const lg_handle *const *arguments);
+/* Runs a replay that has been started, and fails if one of the recording's checks does. */
+void recording_play(Context *ctx, const Recording *r, const Playing *playing);
+
+/* What a replay leaves behind, ready before its roots are filled. */
+typedef struct Outcome {
+    struct Effect *effects; /* by binding */
+    Tensor **results;
+} Outcome;
+
+Outcome outcome_prepare(Context *ctx, const Recording *r, Tensor *const *tensors, Buffer *const *roots);
+void outcome_commit(Context *ctx, const Recording *r, Tensor *const *tensors, Outcome outcome,
+                    lg_handle *const *results);

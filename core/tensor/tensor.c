@@ -28,27 +28,31 @@ static void destroy_tensor(Context *ctx, Object *object) {
     }
     if (tensor->detached) tensor->parent->detached_views--;
     tensor_release(ctx, tensor->parent);
-    void *owned[] = {tensor->hole, tensor->value, tensor->movement, tensor->tape, tensor->grad};
+    void *owned[] = {tensor->hole, tensor->value, tensor->movement,
+                     tensor->tape, tensor->grad,  tensor->shared};
     FOR(i, COUNT(owned)) release(ctx, owned[i]);
 }
 
-static Tensor *tensor_like(Context *ctx, const Node *like) {
+Tensor *tensor_with_hole(Context *ctx, Node *hole, Value value) {
     Tensor *tensor = object_new(ctx, sizeof *tensor, destroy_tensor);
-    tensor->hole = retain(leaf_like(ctx->graph, OP_HOLE, like, (Arg){0}));
+    tensor->hole = retain(hole);
     tensor->unread_since = tensor->made = ++ctx->clock;
-    return tensor;
-}
-
-Tensor *tensor_new(Context *ctx, Value value) {
-    Tensor *tensor = tensor_like(ctx, value.node);
     tensor->value = retain(value.node);
     tensor->tape = retain(value.tape);
     return tensor;
 }
 
+static Node *hole_for(Context *ctx, const Node *like) {
+    return leaf_like(ctx->graph, OP_HOLE, like, (Arg){0});
+}
+
+Tensor *tensor_new(Context *ctx, Value value) {
+    return tensor_with_hole(ctx, hole_for(ctx, value.node), (Value){unshared(ctx, value.node), value.tape});
+}
+
 Tensor *tensor_view(Context *ctx, Tensor *parent, const Node *movement) {
     if (movement) node_verify(ctx->graph, movement);
-    Tensor *view = tensor_like(ctx, movement ? movement : parent->hole);
+    Tensor *view = tensor_with_hole(ctx, movement ? hole_for(ctx, movement) : parent->hole, (Value){0});
     view->parent = retain(parent);
     view->movement = movement ? retain(recipe_keep(ctx->graph, movement)) : NULL;
     view->detached = !movement || ctx->state.no_grad;
@@ -131,6 +135,7 @@ static Node *owners_value(Context *ctx, const Tensor *owner) {
 }
 
 Node *tensor_node(Context *ctx, Tensor *tensor) {
+    if (!tensor->parent && !ctx->recording) return owners_value(ctx, tensor);
     Tensors line = lineage(ctx, tensor, true);
     return seen_through(ctx, line, owners_value(ctx, LAST(line)));
 }
@@ -210,6 +215,7 @@ Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_s
     Write write = {.owner = LAST(line), .unread_since = unread_since};
     write.node =
         after_write(ctx, line, untracked(owners_value(ctx, write.owner)), untracked(value.node)).node;
+    if (write.node != write.owner->shared) write.node = unshared(ctx, write.node);
     /* Run before the next use, a partial write is in place, and one small plan that will be seen again. */
     if (write.node->op == OP_WRITE && target != write.owner) write.unread_since = 0;
 
@@ -226,7 +232,8 @@ void write_commit(Context *ctx, Write write) {
     if (write.tracked) set_tape(ctx, write.tracked, write.history);
     if (!write.owner) return;
     REPLACE(ctx, write.owner->value, write.node);
-    write.owner->unread_since = write.unread_since < ctx->clock ? write.unread_since : ++ctx->clock;
+    write.owner->written = ++ctx->clock;
+    write.owner->unread_since = write.unread_since < ctx->clock ? write.unread_since : ctx->clock;
 }
 
 Value unflushed_operand(Call *call, const lg_handle *handle) {

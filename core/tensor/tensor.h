@@ -5,6 +5,7 @@
  * use. */
 #pragma once
 
+#include "runtime/buffer.h"
 #include "tensor/api.h"
 #include "tensor/tape.h"
 
@@ -19,6 +20,8 @@ struct lg_tensor {
     /* An owner */
     Node *value;
     uint64_t unread_since; /* when the oldest work that `value` still waits for was asked for */
+    uint64_t written;      /* when `value` was last written */
+    Node *shared;          /* the host's memory, if it borrows that: `value` too, except during a write */
 
     /* A view */
     Tensor *parent;
@@ -41,6 +44,8 @@ struct lg_tensor {
 /* Fails if it has been freed. */
 Tensor *tensor_of(Context *ctx, const lg_handle *handle);
 Tensor *tensor_new(Context *ctx, Value value);
+/* Likewise, where `hole` is known to be the value's. */
+Tensor *tensor_with_hole(Context *ctx, Node *hole, Value value);
 Tensor *tensor_view(Context *ctx, Tensor *parent, const Node *movement);
 /* Releases a handle's or a view's reference. */
 void tensor_release(Context *ctx, Tensor *tensor);
@@ -97,6 +102,8 @@ void handle_set(Context *ctx, lg_handle *out, Tensor *tensor);
 
 /* NULL when memory has run out. A NULL allocator is the C library's. */
 Context *context_open(Allocator *allocator, void *user);
+/* Fills `out` with a reference to a counted object. */
+void reference_set(Context *ctx, lg_reference *out, void *object);
 void context_retain(Context *ctx);
 void context_release(Context *ctx);
 DType checked_dtype(Context *ctx, int code);
@@ -104,11 +111,26 @@ int checked_device(Context *ctx, int code);
 Node *checked_shape(Context *ctx, int ndim, const int64_t *sizes);
 int checked_dim(Context *ctx, const Node *tensor, int dim);
 
+/* shared.c */
+
+/* `node`, or a copy of it if it is the host's memory, which no other tensor may have as its value. */
+Node *unshared(Context *ctx, Node *node);
+/* Follows the commit of a write, and sends it on to the host's memory if the owner borrows that. */
+void write_through(Context *ctx, Tensor *owner);
+
+/* create.c */
+
+/* A recipe for a valid hole. */
+Node described(Context *ctx, int device, int dtype, int ndim, const int64_t *shape);
+
 /* read.c */
+
+/* Copies out the row-major elements. */
+void tensor_read(Context *ctx, Tensor *tensor, void *data);
 
 /* Fails with the message unless the buffer `worst`, from a check that lg_require built, says that all was
  * well. */
-void require_ok(Context *ctx, const Node *worst, const char *message);
+void require_ok(Context *ctx, const Buffer *worst, const char *message);
 
 /* recording.c. The first three may also be called outside a recording. */
 

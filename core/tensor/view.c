@@ -89,5 +89,6 @@ int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *value) 
     if (tensor->parent) tensor_flush(ctx, tensor);
     Value written = operand(&call, value);
     write_commit(ctx, write_prepare(ctx, tensor, written, call.unread_since));
+    write_through(ctx, owner_of(tensor));
     return leave(ctx);
 }

@@ -33,11 +33,24 @@ struct lg_handle {
   lg_context *context;
 };
 typedef struct lg_handle lg_handle;
-struct lg_replayer {
-  struct Recording *recording;
+struct lg_reference {
+  struct Object *object;
   lg_context *context;
 };
-typedef struct lg_replayer lg_replayer;
+typedef struct lg_reference lg_reference;
+struct lg_element {
+  double value;
+  _Bool is_bool;
+};
+typedef struct lg_element lg_element;
+struct lg_strided {
+  void *data;
+  int dtype;
+  int ndim;
+  double shape[16];
+  double strides[16];
+};
+typedef struct lg_strided lg_strided;
 struct lg_info {
   int dtype;
   int device;
@@ -57,14 +70,20 @@ int lg_configure(lg_context *ctx, const lg_settings *settings);
 int lg_default_threads(void);
 void lg_sweep(lg_context *ctx);
 int lg_synchronize(lg_context *ctx);
+void lg_interrupt(lg_context *ctx, _Bool set);
 int lg_op_code(const char *name);
 int lg_dtype_code(const char *name);
 int lg_device_code(const char *name);
 void lg_drop(lg_handle *handle);
+void lg_drop_all(lg_context *ctx, int count, lg_handle *handles);
+void lg_drop_reference(lg_reference *reference);
 int lg_free(lg_context *ctx, const lg_handle *t);
 int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info);
 int lg_from_host(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape,
   const void *data);
+int lg_borrow(lg_context *ctx, lg_handle *out, lg_reference *loan, int device, int dtype, int ndim,
+  const int64_t *shape, void *data);
+_Bool lg_loan_ended(const lg_reference *loan);
 int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape, double value,
   _Bool literal);
 int lg_iota(lg_context *ctx, lg_handle *out, int device, int dtype, int64_t count);
@@ -99,6 +118,10 @@ int lg_detach(lg_context *ctx, lg_handle *out, const lg_handle *a);
 int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *value);
 int lg_realize(lg_context *ctx, int count, const lg_handle *const *tensors);
 int lg_read(lg_context *ctx, const lg_handle *t, void *data, size_t bytes);
+int lg_item(lg_context *ctx, const lg_handle *t, lg_element *element);
+int lg_to_dlpack(lg_context *ctx, const lg_handle *t, void **managed);
+int lg_dlpack_describe(lg_context *ctx, const void *managed, lg_strided *out);
+void lg_dlpack_delete(void *managed);
 int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, _Bool requires_grad);
 int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t);
 int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad);
@@ -109,11 +132,15 @@ int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value, con
 int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x, const lg_handle *slope);
 int lg_record_begin(lg_context *ctx);
 int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *argument);
-int lg_record_end(lg_context *ctx, lg_replayer *out, int count, const lg_handle *const *results);
+int lg_record_end(lg_context *ctx, lg_reference *out, int count, const lg_handle *const *results, _Bool defer);
 void lg_record_cancel(lg_context *ctx);
 int lg_record_abandon(lg_context *ctx);
-_Bool lg_replay_fits(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments);
-int lg_replay(lg_context *ctx, const lg_replayer *replayer, const lg_handle *const *arguments,
+int lg_replay_compile(lg_context *ctx, const lg_reference *recording);
+_Bool lg_replay_fits(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments);
+int lg_replay(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments,
   lg_handle *const *results);
-void lg_drop_replayer(lg_replayer *replayer);
+int lg_job_start(lg_context *ctx, lg_reference *out, const lg_reference *recording, const lg_handle *const *arguments,
+  _Bool runs);
+_Bool lg_job_done(lg_context *ctx, const lg_reference *job);
+int lg_job_finish(lg_context *ctx, const lg_reference *job, lg_handle *const *results);
 ]]

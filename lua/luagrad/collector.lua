@@ -2,11 +2,13 @@
 -- stepped in proportion, so that garbage stays a fraction of what is in use without the pause of a full collection.
 
 local context = require("luagrad.context")
+local handles = require("luagrad.handles")
+local loans = require("luagrad.loans")
 local persistent = require("luagrad.persistent")
 
 local collector = {}
 
-local STEP_BYTES = 2 ^ 20 -- growth that is worth a step
+local STEP_BYTES = 2 ^ 16 -- growth that is worth a step, which beside a large heap marks about twice as much
 local LEAST_CYCLE_BYTES = 2 ^ 25 -- growth that is worth a whole cycle, however little is held
 
 local state = context.state
@@ -25,16 +27,31 @@ local function is_running()
   return collectgarbage("isrunning")
 end
 
+---Releases what Lua has collected, or as much of it as so many batches of handles cover.
+---@param most_batches? number
+function collector.release(most_batches)
+  handles.sweep(most_batches or math.huge)
+  context.C.lg_sweep(context.pointer)
+  if not handles.are_due() then
+    loans.settle()
+  end
+end
+
 -- Asking for as many kilobytes as Lua's heap holds takes the collector through at least one cycle.
 local function step(growth)
   local heap_kilobytes = collectgarbage("count")
   local cycle_bytes = math.max(LEAST_CYCLE_BYTES, held() / 4, heap_kilobytes * 1024)
   collectgarbage("step", math.ceil(heap_kilobytes * math.min(1, growth / cycle_bytes)))
-  context.C.lg_sweep(context.pointer)
+  if handles.are_due() then
+    collector.release(growth / STEP_BYTES)
+  end
 end
 
 ---Called before each native call that may allocate.
 function collector.keep_pace()
+  if handles.are_due() then
+    collector.release(1)
+  end
   local growth = held() - baseline
   if growth > STEP_BYTES and is_automatic() and is_running() then
     step(growth)
@@ -53,7 +70,7 @@ function collector.collect()
   local was_running = is_running()
   collectgarbage()
   collectgarbage() -- for what only the finalizers of the first pass let go
-  context.C.lg_sweep(context.pointer)
+  collector.release()
   if not was_running then
     collectgarbage("stop")
   end

@@ -7,8 +7,8 @@ local EVENTS = [[
 __index __newindex __len __ipairs __tostring __concat __eq __lt __le __add __sub __mul __div __mod __pow __unm]]
 
 -- A metatype cannot be replaced, so it only forwards to a table that a reload can fill again.
-local function tensor_metatable(C)
-  local metatable, metamethods = { __gc = C.lg_drop }, persistent.metamethods
+local function tensor_metatable()
+  local metatable, metamethods = {}, persistent.metamethods
   for event in EVENTS:gmatch("%S+") do
     metatable[event] = function(a, b, c)
       return metamethods[event](a, b, c)
@@ -29,16 +29,16 @@ local function open()
   end
   return {
     C = C,
-    pointer = ffi.gc(pointer, C.lg_close),
+    pointer = pointer, -- handles.lua closes it
     state = C.lg_state_of(pointer),
-    Handle = ffi.metatype("lg_handle", tensor_metatable(C)),
-    Replayer = ffi.metatype("lg_replayer", { __gc = C.lg_drop_replayer }),
+    Handle = ffi.metatype("lg_handle", tensor_metatable()),
+    Reference = ffi.metatype("lg_reference", { __gc = C.lg_drop_reference }),
   }
 end
 
 persistent.context = persistent.context or open()
 
----@type { C: any, pointer: any, state: any, Handle: any, Replayer: any }
+---@type { C: any, pointer: any, state: any, Handle: any, Reference: any, closed: boolean? }
 local context = persistent.context
 
 return context

@@ -78,6 +78,7 @@ local shared_info = core.new_info()
 ---@return any info
 function core.describe(t, info)
   info = info or shared_info
+  native.refuse_if_closed()
   if C.lg_describe(context.pointer, t, info) ~= C.LG_OK then
     native.fail()
   end
@@ -111,47 +112,66 @@ end
 -- Making
 
 function core.from_host(data, shape, dtype, device)
-  return make(C.lg_from_host, device_code[device], dtype_code[dtype], #shape, sizes(shape), data)
+  return make.lg_from_host(device_code[device], dtype_code[dtype], #shape, sizes(shape), data)
+end
+
+---@return luagrad.Tensor, ffi.cdata* loan
+function core.borrow(data, shape, dtype, device)
+  local loan = context.Reference()
+  return make.lg_borrow(loan, device_code[device], dtype_code[dtype], #shape, sizes(shape), data), loan
+end
+
+---@return ffi.cdata* data, integer[] shape, integer[] strides, luagrad.DType
+function core.describe_dlpack(managed)
+  local found, shape, strides =
+    ffi.new("lg_strided"), --[[@as any]]
+    {},
+    {}
+  call.lg_dlpack_describe(managed, found)
+  for dim = 1, found.ndim do
+    shape[dim], strides[dim] = found.shape[dim - 1], found.strides[dim - 1]
+  end
+  return found.data, shape, strides, dtype_name[found.dtype]
 end
 
 function core.full(shape, value, dtype, device, is_literal)
-  return make(C.lg_full, device_code[device], dtype_code[dtype], #shape, sizes(shape), value, is_literal or false)
+  return make.lg_full(device_code[device], dtype_code[dtype], #shape, sizes(shape), value, is_literal or false)
 end
 
 ---0, 1, ..., `count - 1`.
 function core.iota(count, dtype, device)
-  return make(C.lg_iota, device_code[device], dtype_code[dtype], count)
+  return make.lg_iota(device_code[device], dtype_code[dtype], count)
 end
 
 function core.random_bits(shape, device)
-  return make(C.lg_random_bits, device_code[device], #shape, sizes(shape))
+  return make.lg_random_bits(device_code[device], #shape, sizes(shape))
 end
 
 function core.seed(seed)
-  call(C.lg_seed, ffi.cast("int64_t", seed))
+  call.lg_seed(ffi.cast("int64_t", seed))
 end
 
 function core.free(t)
-  call(C.lg_free, t)
+  call.lg_free(t)
 end
 
 -- Computing. Index tensors hold offsets, which count from 0.
 
 function core.unary(op, t)
-  return make(C.lg_unary, op_code[op], t)
+  return make.lg_unary(op_code[op], t)
 end
 
 function core.binary(op, a, b)
-  return make(C.lg_binary, op_code[op], a, b)
+  return make.lg_binary(op_code[op], a, b)
 end
 
 function core.where(mask, a, b)
-  return make(C.lg_where, mask, a, b)
+  return make.lg_where(mask, a, b)
 end
 
 ---Always a new tensor.
 function core.cast(t, dtype)
-  return make(C.lg_cast, t, dtype_code[dtype])
+  return make.lg_cast(t, dtype_code[dtype])
 end
 
 ---`t` itself if it has that dtype already.
@@ -161,131 +181,166 @@ function core.convert(t, dtype)
 end
 
 function core.bitcast(t, dtype)
-  return make(C.lg_bitcast, t, dtype_code[dtype])
+  return make.lg_bitcast(t, dtype_code[dtype])
 end
 
 function core.to_device(t, device)
-  return make(C.lg_to_device, t, device_code[device])
+  return make.lg_to_device(t, device_code[device])
 end
 
 ---The dims stay, with size 1.
 function core.reduce(op, t, dims)
-  return make(C.lg_reduce, op_code[op], t, dim_bits(dims))
+  return make.lg_reduce(op_code[op], t, dim_bits(dims))
 end
 
 function core.scan(op, t, dim)
-  return make(C.lg_scan, op_code[op], t, dim - 1)
+  return make.lg_scan(op_code[op], t, dim - 1)
 end
 
 function core.argsort(t, dim, descending)
-  return make(C.lg_argsort, t, dim - 1, descending)
+  return make.lg_argsort(t, dim - 1, descending)
 end
 
 function core.pad(t, before, after)
-  return make(C.lg_pad, t, sizes(before), sizes(after))
+  return make.lg_pad(t, sizes(before), sizes(after))
 end
 
 function core.concatenate(parts, dim)
-  local result = make(C.lg_concatenate, #parts, native.inputs(parts), dim - 1)
+  local result = make.lg_concatenate(#parts, native.inputs(parts), dim - 1)
   keep_alive(parts)
   return result
 end
 
 function core.gather(t, dim, offsets)
-  return make(C.lg_gather, t, dim - 1, offsets)
+  return make.lg_gather(t, dim - 1, offsets)
 end
 
 function core.gather_view(t, dim, offsets)
-  return make(C.lg_gather_view, t, dim - 1, offsets)
+  return make.lg_gather_view(t, dim - 1, offsets)
 end
 
 function core.scatter(t, dim, offsets, values, add)
-  return make(C.lg_scatter, t, dim - 1, offsets, values, add)
+  return make.lg_scatter(t, dim - 1, offsets, values, add)
 end
 
 function core.fold(t, extents, strides, dilations)
-  return make(C.lg_fold, t, #extents, sizes(extents), sizes(strides), sizes(dilations))
+  return make.lg_fold(t, #extents, sizes(extents), sizes(strides), sizes(dilations))
 end
 
 ---Fails unless all of `ok` is true. "%s" in the message stands for an offending element of `values`.
 function core.require(ok, values, message)
   -- When a replay fails, the operation that asked for the check is no longer on the stack.
-  call(C.lg_require, ok, values, recording.is_active() and errors.attribute(message) or message)
+  call.lg_require(ok, values, recording.is_active() and errors.attribute(message) or message)
 end
 
 -- Views
 
 function core.reshape(t, shape)
-  return make(C.lg_reshape, t, #shape, sizes(shape))
+  return make.lg_reshape(t, #shape, sizes(shape))
 end
 
 function core.permute(t, order)
-  return make(C.lg_permute, t, sizes(order, -1))
+  return make.lg_permute(t, sizes(order, -1))
 end
 
 ---`shape` has as many dims as `t`.
 function core.expand(t, shape)
-  return make(C.lg_expand, t, sizes(shape))
+  return make.lg_expand(t, sizes(shape))
 end
 
 ---The box of the given shape whose first corner is at the positions `firsts`.
 function core.shrink(t, firsts, shape)
-  return make(C.lg_shrink, t, sizes(firsts, -1), sizes(shape))
+  return make.lg_shrink(t, sizes(firsts, -1), sizes(shape))
 end
 
 function core.flip(t, dims)
-  return make(C.lg_flip, t, dim_bits(dims))
+  return make.lg_flip(t, dim_bits(dims))
 end
 
 function core.window(t, taps, strides, dilations)
-  return make(C.lg_window, t, #taps, sizes(taps), sizes(strides), sizes(dilations))
+  return make.lg_window(t, #taps, sizes(taps), sizes(strides), sizes(dilations))
 end
 
 function core.detach(t)
-  return make(C.lg_detach, t)
+  return make.lg_detach(t)
 end
 
 function core.assign(target, value)
-  call(C.lg_assign, target, value)
+  call.lg_assign(target, value)
 end
 
 -- Running
 
 function core.realize(tensors)
-  call(C.lg_realize, #tensors, native.inputs(tensors))
+  call.lg_realize(#tensors, native.inputs(tensors))
   keep_alive(tensors)
 end
 
-function core.read(t, data, byte_count)
+-- An array of one handle, for the commonest case.
+local only = native.inputs({ Handle() })
+
+function core.realize_one(t)
+  only[0] = t
+  call.lg_realize(1, only)
+  keep_alive(t)
+end
+
+local function refuse_if_recording()
   if recording.is_active() then
     errors.raise("a function under lg.jit cannot read a value: return the tensor and read it outside")
   end
-  call(C.lg_read, t, data, byte_count)
+end
+
+function core.read(t, data, byte_count)
+  refuse_if_recording()
+  call.lg_read(t, data, byte_count)
+end
+
+---@return ffi.cdata*
+function core.to_dlpack(t)
+  local managed = ffi.new("void *[1]")
+  refuse_if_recording()
+  call.lg_to_dlpack(t, managed)
+  return managed[0]
+end
+
+local element = ffi.new("lg_element") --[[@as any]]
+
+---@return number|boolean|nil value nil unless there is exactly one element
+function core.item(t)
+  refuse_if_recording()
+  if call.lg_item(t, element) ~= C.LG_OK then
+    return nil
+  elseif element.is_bool then
+    return element.value ~= 0
+  end
+  return element.value
 end
 
 -- Gradients
 
 function core.set_requires_grad(t, requires_grad)
-  call(C.lg_set_requires_grad, t, requires_grad)
+  call.lg_set_requires_grad(t, requires_grad)
 end
 
 ---@return luagrad.Tensor?
 function core.get_grad(t)
-  return unless_empty(make(C.lg_get_grad, t))
+  return unless_empty(make.lg_get_grad(t))
 end
 
 function core.set_grad(t, grad)
-  call(C.lg_set_grad, t, grad)
+  call.lg_set_grad(t, grad)
 end
 
 function core.backward(y, seed)
-  call(C.lg_backward, y, seed)
+  call.lg_backward(y, seed)
 end
 
 ---@return (luagrad.Tensor|false)[] gradients false for an input that `y` does not reach
 function core.grad(y, seed, inputs)
   local gradients = native.empty_handles(#inputs)
-  call(C.lg_grad, native.outputs(gradients), y, seed, #inputs, native.inputs(inputs))
+  call.lg_grad(native.outputs(gradients), y, seed, #inputs, native.inputs(inputs))
+  native.adopt_all(gradients)
   keep_alive(inputs)
   return lists.map(gradients, function(gradient)
     return unless_empty(gradient) or false
@@ -299,11 +354,11 @@ function core.is_tracked(t)
 end
 
 function core.with_history(value, stand_in)
-  return make(C.lg_with_history, value, stand_in)
+  return make.lg_with_history(value, stand_in)
 end
 
 function core.with_slope(value, x, slope)
-  return make(C.lg_with_slope, value, x, slope)
+  return make.lg_with_slope(value, x, slope)
 end
 
 return core

@@ -1,16 +1,18 @@
 -- Calls into the core: keeps the collector in pace, tells the core whether this coroutine records gradients, and turns
 -- a failure into a Lua error.
 
+local code = require("luagrad.code")
 local collector = require("luagrad.collector")
 local context = require("luagrad.context")
 local errors = require("luagrad.errors")
 local ffi = require("ffi")
+local handles = require("luagrad.handles")
 local persistent = require("luagrad.persistent")
 
 local native = {}
 
 local C, pointer, state, Handle = context.C, context.pointer, context.state, context.Handle
-local OK, FAILED, NO_MEMORY = C.LG_OK, C.LG_FAILED, C.LG_NO_MEMORY
+local FAILED, NO_MEMORY = C.LG_FAILED, C.LG_NO_MEMORY
 local without_grad = persistent.without_grad
 
 local function this_coroutine()
@@ -54,69 +56,112 @@ function native.may_retry(status)
   return status == NO_MEMORY and collector.collect()
 end
 
----Calls `fn(context, ...)`.
----@return integer status any but a failure
-function native.call(fn, ...)
+function native.refuse_if_closed()
+  if context.closed then
+    errors.raise("luagrad has been closed along with its Lua state")
+  end
+end
+
+local function prepare()
+  native.refuse_if_closed()
   collector.keep_pace()
   native.update_grad_mode()
-  local status = fn(pointer, ...)
-  if status ~= OK then
-    if native.may_retry(status) then
-      status = fn(pointer, ...)
-    end
-    if status == FAILED or status == NO_MEMORY then
-      native.fail()
-    end
+end
+
+local function recover(status, fn, ...)
+  if native.may_retry(status) then
+    status = fn(pointer, ...)
+  end
+  if status == FAILED or status == NO_MEMORY then
+    native.fail()
   end
   return status
 end
 
----Calls `fn(context, out, ...)` and returns `out`.
----@return luagrad.Tensor
-function native.make(fn, ...)
-  local out = Handle()
-  native.call(fn, out, ...)
-  return out
+-- LuaJIT cannot start compiling at a function that takes `...`, and an FFI call that it has not compiled takes ten times
+-- as long. So each function of the core gets a wrapper of its own, written out with its exact parameters.
+local WRAPPER = [[
+  local fn, pointer, prepare, recover, Handle, adopt = ...
+  local function call(ALL)
+    prepare()
+    local status = fn(pointer COMMA ALL)
+    return status == 0 and status or recover(status, fn COMMA ALL)
+  end
+  return call, function(REST)
+    local a1 = Handle()
+    call(ALL)
+    return adopt(a1)
+  end
+]]
+
+local function wrap(name)
+  local _, count = require("luagrad.cdef"):match(" " .. name .. "(%b())"):gsub(",", "")
+  local words = { ALL = code.each("a#", 1, count), REST = code.each("a#", 2, count), COMMA = count > 0 and "," or "" }
+  return code.run(WRAPPER, words, C[name], pointer, prepare, recover, Handle, handles.adopt)
 end
 
+local function wrappers(which)
+  return setmetatable({}, {
+    __index = function(made, name)
+      made[name] = select(which, wrap(name))
+      return made[name]
+    end,
+  })
+end
+
+---`call.lg_x(...)` calls `lg_x(context, ...)`, and returns any status but a failure.
+---@type table<string, fun(...): integer>
+native.call = wrappers(1)
+
+---`make.lg_x(...)` calls `lg_x(context, out, ...)`, and returns `out`.
+---@type table<string, fun(...): luagrad.Tensor>
+native.make = wrappers(2)
+
 ---@param count integer
----@return luagrad.Tensor[] handles empty ones, for the core to fill
+---@return luagrad.Tensor[] handles empty ones, for the core to fill and `adopt_all` to follow
 function native.empty_handles(count)
-  local handles = {}
+  local list = {}
   for i = 1, count do
-    handles[i] = Handle()
+    list[i] = Handle()
   end
-  return handles
+  return list
+end
+
+---@param list luagrad.Tensor[]
+function native.adopt_all(list)
+  for i = 1, #list do
+    handles.adopt(list[i])
+  end
 end
 
 local Inputs, Outputs = ffi.typeof("const lg_handle *[?]"), ffi.typeof("lg_handle *[?]")
 
-local function point_to(handles, array)
-  for i = 1, #handles do
-    array[i - 1] = handles[i]
+local function point_to(list, array)
+  for i = 1, #list do
+    array[i - 1] = list[i]
   end
   return array
 end
 
 ---An array of pointers to handles for the core to read. It does not keep them alive: see `keep_alive`.
----@param handles luagrad.Tensor[]
+---@param list luagrad.Tensor[]
 ---@param array? ffi.cdata* one to fill again
 ---@return ffi.cdata*
-function native.inputs(handles, array)
-  return point_to(handles, array or Inputs(#handles))
+function native.inputs(list, array)
+  return point_to(list, array or Inputs(#list))
 end
 
 ---Likewise, to handles for the core to fill.
----@param handles luagrad.Tensor[]
+---@param list luagrad.Tensor[]
 ---@param array? ffi.cdata*
 ---@return ffi.cdata*
-function native.outputs(handles, array)
-  return point_to(handles, array or Outputs(#handles))
+function native.outputs(list, array)
+  return point_to(list, array or Outputs(#list))
 end
 
----Counts as a use of its arguments, so that they cannot be collected before this point.
-function native.keep_alive(...)
-  return ...
+---Counts as a use of its argument, so that it cannot be collected before this point.
+function native.keep_alive(value)
+  return value
 end
 
 return native

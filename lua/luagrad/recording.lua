@@ -5,7 +5,7 @@ local persistent = require("luagrad.persistent")
 
 local recording = {}
 
----@alias luagrad.Watch { owner: table|function, key: any, value: any }
+---@alias luagrad.Watch { owner: table|function, key: any, value: any, read: fun(): any }
 
 ---@return boolean
 function recording.is_active()
@@ -23,13 +23,20 @@ function recording.stop()
   return watches
 end
 
----The value now of a table's field, or of a function's upvalue by its number.
-function recording.read(owner, key)
-  if type(owner) == "function" then
-    local _, value = debug.getupvalue(owner, key)
-    return value
+-- A closure that shares the upvalue reads it in compiled code, where `debug.getupvalue` would not.
+local function upvalue_reader(fn, number)
+  local shared = nil
+  local function read()
+    return shared
   end
-  return rawget(owner, key)
+  debug.upvaluejoin(read, 1, fn, number)
+  return read
+end
+
+local function field_reader(owner, key)
+  return function()
+    return rawget(owner, key)
+  end
 end
 
 ---Gives back the values that a recording first saw, so that a second try starts where the first did.
@@ -41,17 +48,20 @@ function recording.rewind(watches)
   end
 end
 
----Reads a field or upvalue. If a recording is in progress, it comes to depend on the value that it first saw there.
+---Reads a table's field, or a Lua function's upvalue by its number. If a recording is in progress, it comes to depend
+---on the value that it first saw there.
 function recording.watch(owner, key)
-  local value, watches, watched = recording.read(owner, key), persistent.watches, persistent.watched
-  if watches then
+  local is_upvalue, watches, watched = type(owner) == "function", persistent.watches, persistent.watched
+  if watches and not (watched[owner] and watched[owner][key]) then
     watched[owner] = watched[owner] or {}
-    if not watched[owner][key] then
-      watched[owner][key] = true
-      watches[#watches + 1] = { owner = owner, key = key, value = value }
-    end
+    watched[owner][key] = true
+    local read = (is_upvalue and upvalue_reader or field_reader)(owner, key)
+    watches[#watches + 1] = { owner = owner, key = key, value = read(), read = read }
   end
-  return value
+  if is_upvalue then
+    return (select(2, debug.getupvalue(owner, key)))
+  end
+  return rawget(owner, key)
 end
 
 return recording

@@ -1,6 +1,7 @@
 -- The settings, from the environment and from `lg.configure`, and the counters of `lg.stats`.
 
 local check = require("luagrad.check")
+local collector = require("luagrad.collector")
 local context = require("luagrad.context")
 local errors = require("luagrad.errors")
 local ffi = require("ffi")
@@ -69,7 +70,7 @@ local function apply(values)
     cc = values.cc ~= "" and values.cc or nil,
     cache_dir = values.cache_dir ~= "" and values.cache_dir or nil,
   })
-  native.call(context.C.lg_configure, for_core)
+  native.call.lg_configure(for_core)
   native.keep_alive(values)
 end
 
@@ -117,7 +118,7 @@ end
 ---@return { kernels: integer, compiles: integer, bytes: integer, peak_bytes: integer }
 function lg.stats()
   local state = context.state
-  context.C.lg_sweep(context.pointer)
+  collector.release()
   return { kernels = state.kernels, compiles = state.compiles, bytes = state.bytes, peak_bytes = state.peak_bytes }
 end
 
@@ -127,7 +128,7 @@ end
 ---lg.synchronize()
 ---```
 function lg.synchronize()
-  native.call(context.C.lg_synchronize)
+  native.call.lg_synchronize()
 end
 
 return settings

@@ -45,15 +45,15 @@ static lg_handle *descend(Run *run, const lg_handle *x, const lg_handle *w) {
     return loss;
 }
 
-static lg_replayer record(Run *run, const lg_handle *x, const lg_handle *w) {
-    lg_replayer replayer = {0};
+static lg_reference record(Run *run, const lg_handle *x, const lg_handle *w) {
+    lg_reference recording = {0};
     const lg_handle *loss;
     do {
         while (must_retry(run, lg_record_begin(run->ctx))) continue;
         TENSOR(argument, lg_record_argument, x);
         loss = descend(run, argument, w);
-    } while (must_retry(run, lg_record_end(run->ctx, &replayer, 1, &loss)));
-    return replayer;
+    } while (must_retry(run, lg_record_end(run->ctx, &recording, 1, &loss, false)));
+    return recording;
 }
 
 /* Three steps, of which the last `replays` are replayed. */
@@ -66,12 +66,12 @@ static void train(Run *run, int replays, float *weights) {
     TENSOR(flat, lg_unary, OP_SIN, steps);
     TENSOR(x, lg_reshape, flat, 2, DIMS(ROWS, COLUMNS));
     FOR(i, 3 - replays) descend(run, x, w);
-    lg_replayer replayer = record(run, x, w);
+    lg_reference recording = record(run, x, w);
     FOR(i, replays)
-        CALL(lg_replay, &replayer, (const lg_handle *[]){x}, (lg_handle *[]){&run->handles[run->count + i]});
+        CALL(lg_replay, &recording, (const lg_handle *[]){x}, (lg_handle *[]){&run->handles[run->count + i]});
     run->count += replays;
     CALL(lg_read, w, weights, sizeof initial);
-    lg_drop_replayer(&replayer);
+    lg_drop_reference(&recording);
 }
 
 /* Returns how many allocations the run asked for. */

@@ -290,7 +290,10 @@ static Node **replayed(Context *ctx, Nodes roots) {
     Replay *replay = replay_new(ctx, &(Request){.roots = roots, .replayed = true});
     Playing playing = replay_start(ctx, replay, NULL, NULL);
     FOR(run, 2) replay_rest(&playing);
-    return playing.roots;
+    Node **nodes = NEW(&ctx->scratch, Node *, roots.count);
+    FOR(i, roots.count)
+        nodes[i] = buffer_node(ctx, roots.at[i], playing.roots[i], order_identity(ndim(roots.at[i])));
+    return nodes;
 }
 
 static void check_round(Context *ctx, const char *device, int seed) {

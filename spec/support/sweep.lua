@@ -13,6 +13,7 @@ local MOST_REALIZED = 1000
 
 -- The examples whose functions hand any value on, pass over what is not a tensor, or work across devices.
 local TAKE_ANYTHING = lists.set({
+  "lg.background",
   "lg.is_tensor",
   "lg.realize",
   "Progress:step",

@@ -11,11 +11,15 @@ local tree = require("luagrad.jit.tree")
 ---@class luagrad
 local lg = require("luagrad.namespace")
 
+local jit = {}
+
 local MOST_KEPT, WARN_AT = 32, 16
 
 ---@class luagrad.Jitted
 ---@field package _fn function
 ---@field package _traces luagrad.Trace[]
+---@field package _shortcut function? that of the first trace
+---@field package _shortcut_count integer? the arguments that it takes
 ---@overload fun(...): ...
 local Jitted = {}
 Jitted.__index = Jitted
@@ -32,32 +36,69 @@ local function advice_on_change(last, layout)
   return "the shapes of its arguments keep changing: pad them to a few sizes"
 end
 
-local function record(self, layout, tensors)
+local function put_first(self, recorded)
+  table.insert(self._traces, 1, recorded)
+  self._traces[MOST_KEPT + 1] = nil
+  self._shortcut, self._shortcut_count = recorded.shortcut, recorded.shortcut and recorded.arguments.count
+end
+
+local function record(self, layout, tensors, defer)
   local traces = self._traces
   if #traces == WARN_AT then
     errors.warn("jit: a function has been recorded %d times because %s", WARN_AT, advice_on_change(traces[1], layout))
   end
-  table.insert(traces, 1, trace.record(self._fn, layout, tensors))
-  traces[MOST_KEPT + 1] = nil
+  put_first(self, trace.record(self._fn, layout, tensors, defer))
   return traces[1]
 end
 
-function Jitted:__call(...)
+local function call(self, ...)
   if recording.is_active() then
     return trace.inline(self._fn, ...)
   end
-  local traces, layout, tensors = self._traces, tree.flatten({ ... }, select("#", ...))
-  for i = 1, #traces do
-    local results = trace.replay(traces[i], layout, tensors)
+  local layout, tensors = tree.flatten({ ... }, select("#", ...))
+  for i, recorded in ipairs(self._traces) do
+    local results = trace.replay(recorded, layout, tensors)
     if results then
-      if i > 1 then
-        table.insert(traces, 1, table.remove(traces, i))
-      end
-      return unpack(results, 1, traces[1].results.count)
+      put_first(self, table.remove(self._traces, i))
+      return unpack(results, 1, recorded.results.count)
     end
   end
-  local recorded = record(self, layout, tensors)
+  local recorded = record(self, layout, tensors, false)
   return unpack(trace.replay_at_once(recorded, tensors), 1, recorded.results.count)
+end
+
+function Jitted:__call(...)
+  if select("#", ...) == self._shortcut_count then
+    return self._shortcut(self, call, ...)
+  end
+  return call(self, ...)
+end
+
+---@return boolean
+function jit.is_jitted(value)
+  return getmetatable(value) == Jitted
+end
+
+---@return luagrad.Jitted
+function jit.checked(value)
+  return jit.is_jitted(value) and value or errors.raise("expected a jitted function: call compile with a colon")
+end
+
+---The recording that suits these arguments, which is made if there is none.
+---@param self luagrad.Jitted
+---@param defer boolean whether to leave compiling a new one for later
+---@return luagrad.Trace, luagrad.Tensor[] tensors among the arguments
+function jit.find_or_record(self, defer, ...)
+  if recording.is_active() then
+    errors.raise("cannot be used inside a function that is being recorded")
+  end
+  local layout, tensors = tree.flatten({ ... }, select("#", ...))
+  for _, recorded in ipairs(self._traces) do
+    if trace.suits(recorded, layout, tensors) then
+      return recorded, tensors
+    end
+  end
+  return record(self, layout, tensors, defer), tensors
 end
 
 ---Records and compiles for arguments like these without running anything, so that the first such call is quick.
@@ -68,19 +109,10 @@ end
 ---```
 ---@param ... any
 function Jitted:compile(...)
-  if getmetatable(self) ~= Jitted then
-    errors.raise("compile: is a method: call it with a colon")
-  elseif recording.is_active() then
-    errors.raise("jit: cannot compile inside a function that is being recorded")
-  end
-  local layout, tensors = tree.flatten({ ... }, select("#", ...))
-  for _, recorded in ipairs(self._traces) do
-    if trace.suits(recorded, layout, tensors) then
-      return
-    end
-  end
-  record(self, layout, tensors)
+  trace.compile((jit.find_or_record(jit.checked(self), false, ...)))
 end
+Jitted.compile = errors.named("compile", Jitted.compile)
+jit.compile = Jitted.compile
 
 ---Returns a function with the results of `fn`, which records the kernels of one call and from then on replays them.
 ---It records again for new shapes, dtypes, plain arguments, upvalues or module modes. Any other Lua value stays as
@@ -96,3 +128,5 @@ end
 function lg.jit(fn)
   return setmetatable({ _fn = check.callable(fn, "the argument"), _traces = {} }, Jitted --[[@as table]])
 end
+
+return jit

@@ -7,6 +7,7 @@ local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 local native = require("luagrad.native")
 local recording = require("luagrad.recording")
+local shortcut = require("luagrad.jit.shortcut")
 local tree = require("luagrad.jit.tree")
 
 local trace = {}
@@ -16,18 +17,19 @@ local MISMATCH, ALIASED = C.LG_MISMATCH, C.LG_ALIASED
 local MOST_TRIES = 32
 
 ---@class luagrad.Trace
----@field replayer ffi.cdata*
+---@field reference ffi.cdata*
 ---@field watches luagrad.Watch[]
 ---@field arguments luagrad.Layout
 ---@field results luagrad.Layout
 ---@field result_count integer tensors among the results
 ---@field argument_pointers ffi.cdata*
 ---@field result_pointers ffi.cdata*
+---@field shortcut function?
 
 -- Makes the recording in progress depend on the upvalues of `fn`, or of its `__call`.
 local function watch_upvalues(fn)
   fn = type(fn) == "function" and fn or getmetatable(fn).__call
-  if type(fn) == "function" then
+  if type(fn) == "function" and debug.getinfo(fn, "S").what ~= "C" then
     for number = 1, debug.getinfo(fn, "u").nups do
       recording.watch(fn, number)
     end
@@ -38,7 +40,7 @@ end
 local function restore_rebound_upvalues(watches)
   local name
   for _, watch in ipairs(watches) do
-    local value = recording.read(watch.owner, watch.key)
+    local value = watch.read()
     if type(watch.owner) == "function" and core.is_tensor(value) and not rawequal(value, watch.value) then
       name = debug.setupvalue(watch.owner --[[@as function]], watch.key, watch.value)
     end
@@ -62,7 +64,7 @@ function trace.inline(fn, ...)
 end
 
 local function declare_argument(tensor)
-  return native.make(C.lg_record_argument, tensor)
+  return native.make.lg_record_argument(tensor)
 end
 
 local function run(fn, layout, tensors)
@@ -97,12 +99,12 @@ local function raise_again(problem)
   error(problem, 0)
 end
 
-local function finish(layout, tensors, result_layout, results, watches)
-  local replayer = context.Replayer()
-  local status = C.lg_record_end(context.pointer, replayer, #results, native.inputs(results))
+local function finish(layout, tensors, result_layout, results, watches, defer)
+  local reference = context.Reference()
+  local status = C.lg_record_end(context.pointer, reference, #results, native.inputs(results), defer)
   return status,
     {
-      replayer = replayer,
+      reference = reference,
       watches = watches,
       arguments = layout,
       results = result_layout,
@@ -114,9 +116,9 @@ end
 
 -- An argument may turn out to be a tensor that `fn` also reaches by itself, which only another try knows from the
 -- start. Until then, what `fn` does is not to be trusted, its errors included.
-local function try_recording(fn, layout, tensors, tries)
+local function try_recording(fn, layout, tensors, tries, defer)
   local may_retry = tries < MOST_TRIES
-  native.call(C.lg_record_begin)
+  native.call.lg_record_begin()
   recording.start()
   local ok, outcome, results = pcall_without_yielding(run, fn, layout, tensors)
   local watches = recording.stop()
@@ -125,7 +127,7 @@ local function try_recording(fn, layout, tensors, tries)
     C.lg_record_cancel(context.pointer)
     errors.raise("jit: the function rebinds its upvalue '%s' to a tensor, which is not replayed: use :assign", rebound)
   elseif ok then
-    local status, recorded = finish(layout, tensors, outcome, results, watches)
+    local status, recorded = finish(layout, tensors, outcome, results, watches, defer)
     if status == C.LG_OK then
       return recorded
     elseif not (may_retry and (status == ALIASED or tries == 1 and native.may_retry(status))) then
@@ -138,14 +140,22 @@ local function try_recording(fn, layout, tensors, tries)
 end
 
 ---Records `fn` for these arguments. Nothing runs, and no tensor changes.
+---@param defer? boolean whether to leave the compiling to the first job or replay
 ---@return luagrad.Trace
-function trace.record(fn, layout, tensors)
+function trace.record(fn, layout, tensors, defer)
   local recorded, tries = nil, 0
   while not recorded do
     tries = tries + 1
-    recorded = try_recording(fn, layout, tensors, tries)
+    recorded = try_recording(fn, layout, tensors, tries, defer or false)
   end
+  recorded.shortcut = shortcut.for_trace(recorded)
   return recorded
+end
+
+---Compiles a recording that was left for later, if nothing has yet.
+---@param recorded luagrad.Trace
+function trace.compile(recorded)
+  native.call.lg_replay_compile(recorded.reference)
 end
 
 ---The first watched value that has changed since the recording, if any.
@@ -155,7 +165,7 @@ function trace.changed_watch(recorded)
   local watches = recorded.watches
   for i = 1, #watches do
     local watch = watches[i]
-    if not tree.same(recording.read(watch.owner, watch.key), watch.value) then
+    if not tree.same(watch.read(), watch.value) then
       return watch
     end
   end
@@ -170,14 +180,15 @@ end
 function trace.suits(recorded, layout, tensors)
   native.update_grad_mode()
   local inputs = native.inputs(tensors)
-  return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.replayer, inputs)
+  return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.reference, inputs)
 end
 
 local function replay(recorded, tensors)
   local results = native.empty_handles(recorded.result_count)
   local inputs = native.inputs(tensors, recorded.argument_pointers)
   local outputs = native.outputs(results, recorded.result_pointers)
-  local status = native.call(C.lg_replay, recorded.replayer, inputs, outputs)
+  local status = native.call.lg_replay(recorded.reference, inputs, outputs)
+  native.adopt_all(results)
   native.keep_alive(tensors)
   return status ~= MISMATCH and tree.build(recorded.results, results) or nil
 end

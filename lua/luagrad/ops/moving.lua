@@ -71,7 +71,7 @@ end
 ---```
 ---@return luagrad.Tensor
 function Tensor:realize()
-  core.realize({ self })
+  core.realize_one(self)
   return self
 end
 

@@ -55,11 +55,11 @@ end
 ---```
 ---@return any
 function Tensor:item()
-  if Tensor.numel(self) ~= 1 then
+  local value = core.item(self)
+  if value == nil then
     errors.raise("needs one element, but the shape is %s: use :totable", shapes.format(self.shape))
   end
-  local dtype = core.dtype(self)
-  return host.value(host.read(self, dtype, 1), 0, dtype)
+  return value
 end
 
 ---The values as nested lists. A 0-d tensor gives its value.
