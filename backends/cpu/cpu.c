@@ -79,7 +79,7 @@ static CpuKernel *state_of(Context *ctx, Node *kernel) {
 static Build generate(Cpu *cpu, Node *kernel) {
     Context *ctx = cpu->device.ctx;
     Program *program = lower_kernel(ctx, &cpu->target, kernel);
-    const char *source = arena_format(&ctx->scratch, "%s", render_program(program));
+    const char *source = arena_format(&ctx->scratch, "%s", render_program(program, &gnu_dialect));
     if (ctx->settings.debug >= 3)
         report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), program->notes.at,
                program->tasks);
@@ -94,7 +94,7 @@ static void compile(Cpu *cpu, Nodes kernels) {
     Context *ctx = cpu->device.ctx;
     Build *builds = NEW(&ctx->scratch, Build, kernels.count);
     FOR(i, kernels.count) builds[i] = generate(cpu, kernels.at[i]);
-    toolchain_build(ctx, cpu->toolchain, render_prelude, builds, kernels.count);
+    toolchain_build(ctx, cpu->toolchain, gnu_dialect.prelude, builds, kernels.count);
     FOR(i, kernels.count) {
         CpuKernel *state = state_of(ctx, kernels.at[i]);
         state->function = builds[i].function;

@@ -59,7 +59,7 @@ static void sort_row(Program *p, Node *sorted, Node *loop) {
     program_put(p, SCRATCH, at, cast(g, UINT64, replace(g, sorted->src[0], loop, trip)), NULL, false);
     program_put(p, SCRATCH, plus(g, at, 1), cast(g, UINT64, trip), NULL, false);
     program_close(p);
-    program_sort(p, loop->src[0]);
+    program_sort(p, SCRATCH, integer(g, 0), loop->src[0], integer(g, 0), 1);
 }
 
 /* Opens a loop, along with the scan or sort that runs along it if there is one. */
@@ -202,6 +202,13 @@ static bool can_tile(const Node *kernel, const Node *sum) {
     return sum->loops == loops->loops;
 }
 
+static void note_argument(Program *p, const Node *node) {
+    if (node->op == OP_LOAD || node->op == OP_STORE) p->buffers = (int)max64(p->buffers, node->arg.id + 1);
+    if (node->op != OP_PARAM) return;
+    while (p->params.count <= node->arg.id) PUSH(p->g->arena, p->params, INT64);
+    if (is_float(node->dtype)) p->params.at[node->arg.id] = node->dtype;
+}
+
 Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
     Graph *g = graph_scratch(&ctx->workbench);
     kernel = graph_import(g, kernel);
@@ -210,6 +217,7 @@ Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
     EACH(node, nodes)
         if ((*node)->dtype == FLOAT64 && ((*node)->loops || (*node)->op == OP_OVER)) widest = 8;
     Program *p = program_new(g, target, target->vector_bytes / widest);
+    EACH(node, nodes) note_argument(p, *node);
     load_ahead(p, kernel);
     Node *sum = find_contraction(g, kernel);
     if (sum && can_tile(kernel, sum))

@@ -25,7 +25,8 @@ static void append(Program *p, Scope *scope, Statement statement) {
 
 Program *program_new(Graph *g, const Target *target, int lanes) {
     Program *p = NEW(g->arena, Program, 1);
-    *p = (Program){.g = g, .target = target, .lanes = lanes, .tasks = 1, .notes.arena = g->arena};
+    *p = (Program){
+        .g = g, .target = target, .lanes = lanes, .tasks = 1, .threads = 1, .notes.arena = g->arena};
     open_scope(p, (Statement){0}, true, true);
     return p;
 }
@@ -93,12 +94,24 @@ Node *program_tasks(Program *p, int64_t count) {
     return task;
 }
 
+Node *program_threads(Program *p, int count) {
+    Node *thread = counter(p, p->threads = count);
+    open_scope(p, (Statement){.kind = THREADS, .target = thread}, false, false);
+    return simplify(p->g, thread);
+}
+
 Node *program_loop(Program *p, Node *size) {
     size = simplify(p->g, size);
     Node *trip = counter(p, size->max);
     Statement loop = {.kind = LOOP, .target = trip, .count = ready(p, size)};
     open_scope(p, loop, is_integer(size, 1), size->min < 1);
     return simplify(p->g, trip);
+}
+
+Node *program_unrolled_loop(Program *p, int64_t size) {
+    Node *trip = program_loop(p, integer(p->g, size));
+    LAST(p->scopes)->statement.unrolled = true;
+    return trip;
 }
 
 void program_if(Program *p, Node *condition) {
@@ -130,8 +143,15 @@ void program_assign(Program *p, Node *variable, Node *value) {
 }
 
 static void put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds) {
-    Statement put = {
-        .kind = PUT, .target = ready(p, index), .value = ready(p, value), .buffer = buffer, .adds = adds};
+    Graph *g = p->g;
+    if (adds) {
+        Node *at = count ? add(g, index, program_lane(p)) : index;
+        Node *old =
+            MAKE(g, .op = OP_LOAD, .dtype = value->dtype, .arg.id = buffer, SOURCES(at, boolean(g, true)));
+        value = add(g, program_declare(p, old, count), value);
+    }
+    Statement put = {.kind = PUT, .target = ready(p, index), .buffer = buffer};
+    put.value = ready(p, value);
     put.count = count ? ready(p, count) : NULL;
     append(p, LAST(p->scopes), put);
 }
@@ -157,7 +177,11 @@ void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, 
     }
 }
 
-void program_sort(Program *p, Node *count) {
-    count = ready(p, count);
-    append(p, LAST(p->scopes), (Statement){.kind = SORT, .count = count});
+void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team) {
+    Statement sort = {.kind = SORT, .buffer = buffer, .team = team, .target = ready(p, first)};
+    sort.count = ready(p, count);
+    sort.value = ready(p, member);
+    append(p, LAST(p->scopes), sort);
 }
+
+void program_barrier(Program *p) { append(p, LAST(p->scopes), (Statement){.kind = BARRIER}); }

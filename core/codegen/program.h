@@ -6,22 +6,25 @@
  * scratch memory, enter them only as copies taken by program_declare. */
 #pragma once
 
+#include "codegen/dialect.h"
 #include "codegen/target.h"
 #include "rewrite/rewrite.h"
 
-/* The buffer id of a thread's own scratch memory. */
-enum { SCRATCH = -1 };
+/* Buffer ids besides the kernel's. Scratch memory is a CPU thread's own, or shared by a GPU's group of
+ * threads. What is too large for a group goes in the spill, which is device memory for the whole launch. */
+enum { SCRATCH = -1, SPILL = -2 };
 
 typedef enum {
     LET,     /* target, defined from its sources */
     DECLARE, /* the variable target = value */
     ASSIGN,  /* likewise */
-    PUT,     /* buffer[target] = value, or += with `adds`; `count` lanes of a vector */
-    SORT,  /* `count` pairs of uint64 at the start of scratch, by their first halves, with as much room again
-            */
-    LOOP,  /* the counter target, from 0 to `count` */
-    TASKS, /* the counter target, over the tasks that this thread takes */
-    IF,    /* value, or a plain block without one */
+    PUT,     /* buffer[target] = value; `count` lanes of a vector */
+    SORT,    /* `count` pairs at buffer[target], as member `value` of a team */
+    BARRIER, /* the group's threads wait for one another, and then see what each has stored */
+    LOOP,    /* the counter target, from 0 to `count` */
+    TASKS,   /* the counter target, over the tasks that this thread or group takes */
+    THREADS, /* the counter target is this thread's number in its group */
+    IF,      /* value, or a plain block without one */
 } StatementKind;
 
 typedef struct Statement Statement;
@@ -30,8 +33,8 @@ typedef LIST(Statement) Block;
 struct Statement {
     StatementKind kind;
     Node *target, *value, *count;
-    int buffer;
-    bool adds;
+    int buffer, team;
+    bool unrolled;
     Block body;
 };
 
@@ -39,8 +42,11 @@ typedef struct Program {
     Graph *g;
     const Target *target;
     int lanes;
-    int64_t tasks, scratch_bytes;
-    Text notes; /* what the optimizer chose, for LUAGRAD_DEBUG */
+    int64_t tasks, scratch_bytes, spill_bytes;
+    int threads;        /* in each task's group, on a GPU */
+    int buffers;        /* of the kernel's; the spill, if there is one, is passed after them */
+    LIST(DType) params; /* how a GPU takes each: as FLOAT32, FLOAT64 or INT64 */
+    Text notes;         /* what the optimizer chose, for LUAGRAD_DEBUG */
     Block body;
     /* The builder's own */
     LIST(struct Scope *) scopes;
@@ -48,11 +54,10 @@ typedef struct Program {
     int variables;
 } Program;
 
-/* Optimizes a kernel, which may be of any graph, for a CPU. The program is on the workbench. */
+/* Optimizes a kernel, which may be of any graph, for the target. The program is on the workbench. */
 Program *lower_kernel(Context *ctx, const Target *target, Node *kernel);
-/* The definition of the function KERNEL, and what has to come before it in a file. */
-const char *render_program(Program *p);
-extern const char render_prelude[];
+/* The definition of the function KERNEL. */
+const char *render_program(Program *p, const Dialect *dialect);
 
 Program *program_new(Graph *g, const Target *target, int lanes);
 void program_finish(Program *p);
@@ -60,9 +65,11 @@ Node *program_lane(Program *p);
 /* The first of `count` new elements of scratch memory. */
 int64_t program_scratch(Program *p, DType dtype, int64_t count);
 
-/* Each of these opens a block, which program_close ends. The first two return a counter. */
+/* Each of these opens a block, which program_close ends. All but the last return a counter. */
 Node *program_tasks(Program *p, int64_t count);
+Node *program_threads(Program *p, int count);
 Node *program_loop(Program *p, Node *size);
+Node *program_unrolled_loop(Program *p, int64_t size);
 void program_if(Program *p, Node *condition);
 void program_close(Program *p);
 
@@ -73,7 +80,11 @@ void program_assign(Program *p, Node *variable, Node *value);
 void program_compute(Program *p, Node *value);
 /* `count` says how many lanes are in use, and is NULL for all of them. */
 void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds);
-void program_sort(Program *p, Node *count);
+/* Sorts `count` pairs of uint64 by their first halves, stably, with as much room again after them. The `team`
+ * threads that share the pairs all take part, and so does the rest of their group. */
+void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team);
+/* Every thread of the group has to reach it. */
+void program_barrier(Program *p);
 
 /* vectors.c: loads whose index has the lane become vector loads, or else a load for each lane. */
 extern const Pass vector_pass;

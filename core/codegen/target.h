@@ -4,8 +4,13 @@
 #include <stdint.h>
 
 typedef struct Target {
-    int vector_bytes;     /* SSE2 and NEON 16, AVX2 32, AVX-512 64 */
-    int vector_registers; /* 16 or 32 */
+    int vector_bytes; /* SSE2 and NEON 16, AVX2 32, AVX-512 64; on a GPU 16 or 32, for floats of 4 bytes */
+    int vector_registers; /* 16 or 32; on a GPU, as many as one thread should use */
     int64_t l1_bytes;     /* data cache of one core */
     int64_t l2_bytes;
+
+    /* A GPU, or anything that is programmed as one */
+    int group_threads;    /* the most in one group, a power of two; 0 on a CPU */
+    int64_t local_bytes;  /* the most scratch memory that a group shares */
+    int64_t busy_threads; /* so many keep the whole device busy */
 } Target;

@@ -1,0 +1,32 @@
+/* What sets one language of the C family apart from another, for render.c. Most of that is in the prelude,
+ * which defines the types i8 to f64, the vectors vi8 to vf64, and these macros:
+ *
+ *   VECTORS(n)                    opens a function whose vectors have n lanes
+ *   GLOBAL, LOCAL                 qualify a pointer to a buffer, and one to scratch memory
+ *   CONVERT(t, v), VBITCAST(t, v), BITCAST(to, from, x)
+ *   SELECT(t, bits, mask, a, b)   `bits` is the signed vector of t's width
+ *   LOAD(space, t, p), STORE(space, t, p, v), and both with _ALIGNED
+ *   MATH(name, suffix)            a function of the C library; the suffix is f or nothing
+ *   FMA(suffix, a, b, c), VFMA(t, suffix, kind, a, b, c), VSQRT(t, suffix, kind, a); the kind is s or d
+ *   SORT(pairs, n, member, team)  see program_sort
+ *   and for groups of threads, BARRIER */
+#pragma once
+
+#include <stdbool.h>
+
+typedef struct Dialect {
+    const char *prelude; /* heads each file */
+    /* In these, # stands for a number and $ for a name or a type. */
+    const char *head;             /* of the function KERNEL; $ is the parameters below, # the threads */
+    const char *buffer_parameter; /* NULL where the head has all that it needs */
+    const char *buffer, *param;   /* the address of buffer #, and the value of parameter # */
+    const char *scratch;          /* declares `scratch`, of # bytes */
+    const char *tasks, *thread;   /* each opens a block with the counter $ */
+    const char *unroll;           /* comes before a loop */
+    const char *vector_start, *vector_end, *element;
+    bool wraps;          /* signed overflow is defined */
+    bool narrow_indices; /* 32-bit indices are quicker */
+} Dialect;
+
+/* C with GNU vector extensions, as gcc and clang compile it with -fwrapv. */
+extern const Dialect gnu_dialect;
