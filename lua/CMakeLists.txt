@@ -1,4 +1,4 @@
-# Lays out the Lua modules under their public names, and builds the executable that embeds them.
+# Lays out the Lua modules under their public names, compiles them into the libraries, and builds the executable.
 set(tree ${CMAKE_CURRENT_BINARY_DIR}/luagrad)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} luagrad/*.lua ../nn/*.lua)
 
@@ -20,19 +20,24 @@ foreach(source ${sources})
   file(MAKE_DIRECTORY ${folder})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${source} ${tree}/${path} SYMBOLIC)
   list(APPEND modules luagrad/${path})
+  get_filename_component(folder luagrad/${path} DIRECTORY)
+  install(FILES ${PROJECT_SOURCE_DIR}/${source} DESTINATION ${LUAGRAD_LUA_DIR}/${folder})
 endforeach()
 
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
 add_custom_command(
   OUTPUT modules.c
-  COMMAND ${CMAKE_COMMAND} "-DMODULES=${modules}" -DOUTPUT=modules.c -P ${CMAKE_CURRENT_SOURCE_DIR}/host/embed.cmake
-  DEPENDS host/embed.cmake ${sources}
+  COMMAND ${CMAKE_COMMAND} "-DMODULES=${modules}" -DOUTPUT=modules.c -P ${CMAKE_CURRENT_SOURCE_DIR}/embed/generate.cmake
+  DEPENDS embed/generate.cmake embed/loader.lua ${sources}
   VERBATIM)
 
-pkg_check_modules(LuaJIT REQUIRED IMPORTED_TARGET luajit)
-add_executable(luagrad host/main.c host/run.c modules.c)
+add_library(embedded OBJECT embed/package.c modules.c)
+target_include_directories(embedded PRIVATE embed)
+target_link_libraries(embedded PUBLIC header PRIVATE core)
+
+add_executable(luagrad host/executable.c host/main.c host/run.c)
 target_include_directories(luagrad PRIVATE host)
 target_compile_definitions(luagrad PRIVATE LUAGRAD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(luagrad PRIVATE core PkgConfig::LuaJIT)
+target_link_libraries(luagrad PRIVATE core embedded PkgConfig::LuaJIT)
 # Lets ffi.C find the core's lg_ functions.
 set_target_properties(luagrad PROPERTIES ENABLE_EXPORTS ON)

@@ -1,5 +1,6 @@
 /* The `luagrad` command: LuaJIT with the core linked in and the library's modules in package.preload.
  * Options, the `arg` table and exit codes follow `luajit`. */
+#include "executable.h"
 #include "modules.h"
 #include "run.h"
 
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 static const char usage[] = "usage: luagrad [options] [script [arguments]]\n"
+                            "       luagrad [options] command [arguments]\n"
                             "  -e CODE     run CODE\n"
                             "  -l MODULE   require MODULE\n"
                             "  -v          print the version\n"
@@ -24,7 +26,7 @@ typedef struct Command {
     char **argv;
     int script; /* its place in argv; argc when there is none */
     bool has_code, wants_version, wants_help;
-    bool succeeded;
+    int exit_code;
 } Command;
 
 static bool equal(const char *a, const char *b) { return strcmp(a, b) == 0; }
@@ -109,37 +111,68 @@ static bool run_options(lua_State *L, const Command *command) {
     return true;
 }
 
-static bool run_command(lua_State *L, const Command *command) {
-    if (!run_init(L)) return false;
+/* Pushes the field `name` of a module. */
+static void push_from(lua_State *L, const char *module, const char *name) {
+    lua_getglobal(L, "require");
+    lua_pushstring(L, module);
+    lua_call(L, 1, 1);
+    lua_getfield(L, -1, name);
+    lua_remove(L, -2);
+}
+
+static bool is_subcommand(lua_State *L, char **script) {
+    if (equal(script[-1], "--") || strpbrk(script[0], "./")) return false;
+    push_from(L, "luagrad.commands", "has");
+    lua_pushstring(L, script[0]);
+    lua_call(L, 1, 1);
+    bool found = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    return found;
+}
+
+static int run_subcommand(lua_State *L, char **words, int count) {
+    push_from(L, "luagrad.commands", "run");
+    luaL_checkstack(L, count + 1, "too many arguments to the command");
+    for (int i = 0; i < count; i++) lua_pushstring(L, words[i]);
+    return run_for_exit_code(L, count);
+}
+
+static int print_help(lua_State *L) {
+    fputs(usage, stdout);
+    push_from(L, "luagrad.commands", "list");
+    return run_for_exit_code(L, 0);
+}
+
+static int run_command(lua_State *L, const Command *command) {
+    if (command->wants_help) return print_help(L);
+    if (!run_init(L)) return EXIT_FAILURE;
     if (command->wants_version) puts("luagrad " LUAGRAD_VERSION " (" LUAJIT_VERSION ")");
-    if (!run_options(L, command)) return false;
+    if (!run_options(L, command)) return EXIT_FAILURE;
     if (command->script < command->argc) {
         char **script = command->argv + command->script;
+        if (is_subcommand(L, script)) return run_subcommand(L, script, command->argc - command->script);
         bool is_stdin = equal(script[0], "-") && !equal(script[-1], "--");
-        return run_script(L, is_stdin ? NULL : script[0]);
+        return !run_script(L, is_stdin ? NULL : script[0]);
     }
-    if (command->has_code || command->wants_version) return true;
-    if (!isatty(STDIN_FILENO)) return run_file(L, NULL);
+    if (command->has_code || command->wants_version) return EXIT_SUCCESS;
+    if (!isatty(STDIN_FILENO)) return !run_file(L, NULL);
     fputs(usage, stderr);
-    return false;
+    return EXIT_FAILURE;
 }
 
 static int protected_main(lua_State *L) {
     Command *command = lua_touserdata(L, 1);
     luaL_openlibs(L);
     preload_modules(L);
+    executable_open(L);
     set_arg(L, command);
-    command->succeeded = run_command(L, command);
+    command->exit_code = run_command(L, command);
     return 0;
 }
 
 int main(int argc, char **argv) {
-    Command command = {.argc = argc, .argv = argv};
+    Command command = {.argc = argc, .argv = argv, .exit_code = EXIT_FAILURE};
     if (!parse(&command)) return EXIT_FAILURE;
-    if (command.wants_help) {
-        fputs(usage, stdout);
-        return EXIT_SUCCESS;
-    }
     lua_State *L = luaL_newstate();
     if (!L) {
         fputs("luagrad: not enough memory to start Lua\n", stderr);
@@ -147,5 +180,5 @@ int main(int argc, char **argv) {
     }
     check_status(L, lua_cpcall(L, protected_main, &command));
     lua_close(L);
-    return command.succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+    return command.exit_code;
 }

@@ -4,6 +4,7 @@
 #include <lauxlib.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static lua_State *running; /* a signal handler has no other way to it */
@@ -42,7 +43,7 @@ bool check_status(lua_State *L, int status) {
 
 /* Calls the function under `count` arguments. Compiled loops and kernels run no hooks, so the handler resets
  * itself and a second Ctrl-C ends the process. */
-static bool call(lua_State *L, int count) {
+static bool call(lua_State *L, int count, int results) {
     int handler = lua_gettop(L) - count;
     lua_pushcfunction(L, add_traceback);
     lua_insert(L, handler);
@@ -50,7 +51,7 @@ static bool call(lua_State *L, int count) {
     running = L;
     struct sigaction before, interrupt = {.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &interrupt, &before);
-    int status = lua_pcall(L, count, 0, handler);
+    int status = lua_pcall(L, count, results, handler);
     sigaction(SIGINT, &before, NULL);
 
     lua_remove(L, handler);
@@ -58,11 +59,11 @@ static bool call(lua_State *L, int count) {
 }
 
 bool run_string(lua_State *L, const char *code, const char *chunk_name) {
-    return check_status(L, luaL_loadbuffer(L, code, strlen(code), chunk_name)) && call(L, 0);
+    return check_status(L, luaL_loadbuffer(L, code, strlen(code), chunk_name)) && call(L, 0, 0);
 }
 
 bool run_file(lua_State *L, const char *path) {
-    return check_status(L, luaL_loadfile(L, path)) && call(L, 0);
+    return check_status(L, luaL_loadfile(L, path)) && call(L, 0, 0);
 }
 
 bool run_script(lua_State *L, const char *path) {
@@ -73,11 +74,18 @@ bool run_script(lua_State *L, const char *path) {
     luaL_checkstack(L, count + 1, "too many arguments to the script");
     for (int i = 1; i <= count; i++) lua_rawgeti(L, table, i);
     lua_remove(L, table);
-    return call(L, count);
+    return call(L, count, 0);
 }
 
 bool run_require(lua_State *L, const char *name) {
     lua_getglobal(L, "require");
     lua_pushstring(L, name);
-    return call(L, 1);
+    return call(L, 1, 0);
+}
+
+int run_for_exit_code(lua_State *L, int count) {
+    if (!call(L, count, 1)) return EXIT_FAILURE;
+    int code = (int)lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    return code;
 }

@@ -11,6 +11,8 @@ bool run_file(lua_State *L, const char *path);
 /* As run_file, with the entries of the global `arg` as the chunk's arguments. */
 bool run_script(lua_State *L, const char *path);
 bool run_require(lua_State *L, const char *name);
+/* Calls the function under `count` arguments, and returns its result, or 1 if it fails. */
+int run_for_exit_code(lua_State *L, int count);
 
 /* Whether `status` is success. If not, prints and pops the message. */
 bool check_status(lua_State *L, int status);
