@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/context.h"
-#include "cpu/digest.h"
+#include "runtime/digest.h"
 
 #include <limits.h>
 

@@ -2,10 +2,7 @@
 #include "cpu/processor.h"
 
 #include "cpu/toolchain.h"
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include "os/machine.h"
 
 #if defined(__x86_64__)
 
@@ -30,35 +27,24 @@ Digest digest_processor(Digest before) {
 
 #else
 
-#include <sys/auxv.h>
-#include <sys/utsname.h>
-
 static Target vector_unit(void) { return (Target){.vector_bytes = 16, .vector_registers = 32}; }
 
 Digest digest_processor(Digest before) {
-    struct utsname system = {0};
-    uname(&system);
-    unsigned long features[] = {getauxval(AT_HWCAP), getauxval(AT_HWCAP2)};
-    return digest_bytes(digest_string(before, system.machine), features, sizeof features);
+    ProcessorFeatures features = processor_features();
+    return digest_bytes(before, &features, sizeof features);
 }
 
 #endif
 
-/* The first core's cache, so that a chip with two kinds of core gives the same kernels on every run. Linux
- * lists a core's caches in the order level 1 data, level 1 instructions, level 2. */
-static int64_t cache_bytes(int index, int sysconf_name, int64_t usual) {
-    char path[64], line[32];
-    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/size", index);
-    FILE *file = fopen(path, "re");
-    int64_t bytes = file && fgets(line, sizeof line, file) ? strtoll(line, NULL, 10) * 1024 : 0;
-    if (file) fclose(file);
-    if (bytes <= 0) bytes = sysconf(sysconf_name);
+/* The first core's cache, so that a chip with two kinds of core gives the same kernels on every run. */
+static int64_t cache_bytes(int level, int64_t usual) {
+    int64_t bytes = processor_cache_bytes(level);
     return bytes > 0 ? bytes : usual;
 }
 
 Target cpu_target(void) {
     Target target = vector_unit();
-    target.l1_bytes = cache_bytes(0, _SC_LEVEL1_DCACHE_SIZE, 32 << 10);
-    target.l2_bytes = cache_bytes(2, _SC_LEVEL2_CACHE_SIZE, 512 << 10);
+    target.l1_bytes = cache_bytes(1, 32 << 10);
+    target.l2_bytes = cache_bytes(2, 512 << 10);
     return target;
 }

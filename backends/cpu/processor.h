@@ -1,7 +1,7 @@
 /* What tells this processor from others that share a cache folder. */
 #pragma once
 
-#include "cpu/digest.h"
+#include "runtime/digest.h"
 
 /* Covers every feature that compiling for the native processor could come to rely on. */
 Digest digest_processor(Digest before);

@@ -4,12 +4,10 @@
 #include "cpu/toolchain.h"
 
 #include "cpu/compiler.h"
-#include "cpu/disk_cache.h"
-#include "cpu/files.h"
 #include "cpu/library.h"
 #include "cpu/processor.h"
+#include "runtime/disk_cache.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -91,8 +89,8 @@ static Library *cached_library(Batch *batch, Digest digest) {
     EACH(known, batch->libraries) {
         if (digest_equal(known->digest, digest)) return known->library;
     }
-    const char *path = disk_cache_library(&batch->cache, digest);
-    Library *library = path ? library_open(batch->ctx, path) : NULL;
+    bool intact = disk_cache_binary(&batch->cache, digest).at != NULL;
+    Library *library = intact ? library_open(batch->ctx, disk_cache_path(&batch->cache, digest)) : NULL;
     PUSH(&batch->ctx->scratch, batch->libraries, (CachedLibrary){digest, library});
     return library;
 }
@@ -131,13 +129,12 @@ static SourceFile *deal(Arena *arena, Requests requests, int count) {
 }
 
 static const char *make_work_folder(Batch *batch) {
-    const char *parent = getenv("TMPDIR");
-    if (!parent || !*parent) parent = "/tmp";
-    const char *folder = folder_temporary(batch->ctx, parent);
+    const char *parent = folder_for_temporaries();
+    const char *folder = temporary_folder(batch->ctx, parent);
     if (folder) return folder;
     int cause = errno;
     DiskCache *cache = &batch->cache;
-    if (cache->folder && (folder = folder_temporary(batch->ctx, cache->folder))) return folder;
+    if (cache->folder && (folder = temporary_folder(batch->ctx, cache->folder))) return folder;
     const char *cache_problem =
         cache->folder ? arena_format(&batch->ctx->scratch, "%s: %s", cache->folder, strerror(errno))
                       : cache->problem;
@@ -168,14 +165,15 @@ static Compilation write_source(Batch *batch, const char *folder, Requests reque
 static void load_compiled(Batch *batch, const char *path, Requests requests) {
     Context *ctx = batch->ctx;
     Digest digest = {0};
-    const char *copy = disk_cache_add_library(&batch->cache, path, &digest);
-    Library *library = copy ? library_open(ctx, copy) : NULL;
+    Bytes bytes = read_whole_file(ctx, path);
+    bool copied = bytes.at && disk_cache_add_binary(&batch->cache, bytes, &digest);
+    Library *library = copied ? library_open(ctx, disk_cache_path(&batch->cache, digest)) : NULL;
     bool is_cached = library != NULL;
-    if (copy && !library) batch->cache.problem = arena_format(&ctx->scratch, "%s", dlerror());
+    if (copied && !library) batch->cache.problem = arena_format(&ctx->scratch, "%s", loader_error());
     if (!library) library = library_open(ctx, path);
-    if (!library) fail(ctx, "cannot load the compiled kernels: %s", dlerror());
+    if (!library) fail(ctx, "cannot load the compiled kernels: %s", loader_error());
     EACH(request, requests) {
-        if (!fill(*request, library)) fail(ctx, "a compiled kernel is missing: %s", dlerror());
+        if (!fill(*request, library)) fail(ctx, "a compiled kernel is missing: %s", loader_error());
         if (is_cached)
             disk_cache_add_kernel(&batch->cache, (*request)->key, batch->toolchain->compiler.identity,
                                   digest);

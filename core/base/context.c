@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 /* Precedes each host allocation, so that freeing can keep the count without being told a size. */
 typedef union {
@@ -88,26 +87,53 @@ void fail_with(Context *ctx, int status, const char *format, ...) {
     _longjmp(ctx->trap, 1);
 }
 
+static bool is_news(Context *ctx, const char *message) {
+    uint64_t hash = 1;
+    for (const char *c = message; *c; c++) hash = hash * 31 + (unsigned char)*c;
+    _Atomic uint64_t *given = (ctx->foreground ? ctx->foreground : ctx)->warnings;
+    FOR(i, MOST_WARNINGS) {
+        uint64_t found = 0;
+        if (atomic_compare_exchange_strong(&given[i], &found, hash)) return true;
+        if (found == hash) return false;
+    }
+    return true;
+}
+
+/* Never fails: with no room for a long message, its start has to do. */
+static void write_log(Context *ctx, bool once, const char *format, va_list args) {
+    char start[1024];
+    va_list again;
+    va_copy(again, args);
+    size_t size = (size_t)vsnprintf(start, sizeof start, format, args) + 1;
+    char *whole = size > sizeof start ? host_try_alloc(ctx, size) : NULL;
+    if (whole) vsnprintf(whole, size, format, again);
+    va_end(again);
+    const char *message = whole ? whole : start;
+    if (!once || is_news(ctx, message)) {
+        if (ctx->log)
+            ctx->log(ctx->allocator_user, message);
+        else
+            fprintf(stderr, "luagrad: %s\n", message);
+    }
+    host_free(ctx, whole);
+}
+
 void report(Context *ctx, const char *format, ...) {
-    (void)ctx;
     va_list args;
     va_start(args, format);
-    flockfile(stderr);
-    fputs("luagrad: ", stderr);
-    vfprintf(stderr, format, args);
-    fputc('\n', stderr);
-    funlockfile(stderr);
+    write_log(ctx, false, format, args);
+    va_end(args);
+}
+
+void report_once(Context *ctx, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    write_log(ctx, true, format, args);
     va_end(args);
 }
 
 void stop_if_interrupted(Context *ctx) {
     if (ctx->interrupted && atomic_exchange(&ctx->interrupted, false)) fail(ctx, "interrupted!");
-}
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 void *host_try_alloc(Context *ctx, size_t size) {

@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/state.h"
+#include "os/threads.h"
 
 #include <setjmp.h>
 #include <stdatomic.h>
@@ -26,14 +27,19 @@ typedef struct Object {
 /* realloc's contract, with size 0 to free. */
 typedef void *Allocator(void *user, void *memory, size_t size);
 
-enum { SMALL_GRAIN = 32, SMALL_SIZES = 12 };
+typedef void Log(void *user, const char *message);
+
+enum { SMALL_GRAIN = 32, SMALL_SIZES = 12, MOST_WARNINGS = 8 };
 
 struct lg_context {
     lg_state state;
     lg_settings settings;
     Allocator *allocator;
-    void *allocator_user;
-    void *small_blocks[SMALL_SIZES]; /* freed ones, in a list for each size */
+    Log *log;                                 /* NULL for stderr */
+    void *allocator_user;                     /* the log's too */
+    struct lg_context *foreground;            /* NULL unless this is a background */
+    _Atomic uint64_t warnings[MOST_WARNINGS]; /* hashes of those that have been given */
+    void *small_blocks[SMALL_SIZES];          /* freed ones, in a list for each size */
     size_t small_bytes;
     atomic_bool interrupted; /* any thread or signal handler may set it */
 
@@ -69,9 +75,10 @@ _Noreturn void fail(Context *ctx, const char *format, ...) PRINTF(2);
 _Noreturn void fail_with(Context *ctx, int status, const char *format, ...) PRINTF(3);
 /* Writes a line to the log: a warning, or what the `debug` setting asked for. */
 void report(Context *ctx, const char *format, ...) PRINTF(2);
+/* Likewise, unless this context or its other half, foreground or background, has already said the same. */
+void report_once(Context *ctx, const char *format, ...) PRINTF(2);
 /* Fails, once, if `interrupted` is set. */
 void stop_if_interrupted(Context *ctx);
-double seconds_now(void);
 
 /* Zeroed memory that outlives the call. */
 void *host_alloc(Context *ctx, size_t size);

@@ -1,24 +1,15 @@
 /* Buffers in the host's memory, taken from the context's allocator. */
+#include "os/machine.h"
 #include "runtime/device.h"
-#include "runtime/machine.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
-enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, WORTH_CHECKING = 64 << 20 };
+enum { ALIGNMENT = 64, WORTH_CHECKING = 64 << 20 };
 
 /* Linux promises memory that it does not have, and kills the process that uses it. */
 static bool fits_machine(const Device *device, size_t bytes) {
     return bytes < WORTH_CHECKING ||
            device->ctx->state.bytes + (double)(device->spare_bytes + bytes) <= (double)memory_limit();
-}
-
-static void ask_for_huge_pages(char *memory, size_t bytes) {
-#ifdef MADV_HUGEPAGE
-    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
-    if (bytes >= skipped + HUGE_PAGE)
-        madvise(memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
 }
 
 /* The byte before the buffer says how far back its allocation starts. */

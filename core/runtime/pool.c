@@ -6,13 +6,10 @@
  * that is asleep, or has lost its core to another process, delays nothing. */
 #include "runtime/pool.h"
 
+#include "os/machine.h"
+#include "os/threads.h"
 #include "runtime/float_mode.h"
-#include "runtime/machine.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 
@@ -41,8 +38,8 @@ typedef struct Thread {
     uint32_t last_launch;
 
     alignas(APART) atomic_bool asleep;
-    sem_t alarm;
-    pthread_t id;
+    Semaphore alarm;
+    ThreadId id;
 } Thread;
 
 struct Pool {
@@ -100,7 +97,7 @@ static int64_t next_task(Worker *worker) {
 
 /* Waiting */
 
-typedef bool Condition(Thread *);
+typedef bool Test(Thread *);
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -112,29 +109,30 @@ static void relax(void) {
 
 /* An idle worker offers its core to whoever shares it. The caller does not: it would lose a time slice to
  * save a few microseconds. */
-static bool spin_until(Thread *self, Condition *condition) {
+static bool spin_until(Thread *self, Test *test) {
     for (double start = 0;;) {
         FOR(i, 32) {
-            if (condition(self)) return true;
+            if (test(self)) return true;
             relax();
         }
         double now = seconds_now();
         if (start == 0) start = now;
         if (now - start > self->pool->spin_seconds) return false;
-        if (self->index > 0 && now - start > YIELD_AFTER_SECONDS) sched_yield();
+        if (self->index > 0 && now - start > YIELD_AFTER_SECONDS) thread_yield();
     }
 }
 
 /* Only the thread that clears `asleep` posts the alarm, so each post is matched by one wait. */
 static void wake(Thread *thread) {
-    if (atomic_load(&thread->asleep) && atomic_exchange(&thread->asleep, false)) sem_post(&thread->alarm);
+    if (atomic_load(&thread->asleep) && atomic_exchange(&thread->asleep, false))
+        semaphore_post(&thread->alarm);
 }
 
-static void wait_until(Thread *self, Condition *condition) {
-    while (!spin_until(self, condition)) {
+static void wait_until(Thread *self, Test *test) {
+    while (!spin_until(self, test)) {
         atomic_store(&self->asleep, true);
-        if (condition(self)) wake(self);
-        while (sem_wait(&self->alarm) != 0) continue; /* a signal's handler ran */
+        if (test(self)) wake(self);
+        semaphore_wait(&self->alarm);
     }
 }
 
@@ -179,32 +177,23 @@ static void *work(void *thread) {
 }
 
 /* The child of a fork has none of its parent's workers, and starts its own. */
-static atomic_uint forks;
-static void count_fork(void) { forks++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
-
 static void forget_workers(Pool *pool) {
     pool->started = 1;
-    pool->forks = forks;
+    pool->forks = fork_count();
     FOR(i, pool->size) {
         atomic_store(&pool->threads[i].asleep, false);
-        sem_init(&pool->threads[i].alarm, 0, 0);
+        semaphore_init(&pool->threads[i].alarm);
     }
 }
 
 /* Returns how many threads there are, up to `wanted`: the system may refuse to start more. */
 static int start_workers(Pool *pool, int wanted) {
-    if (pool->forks != forks) forget_workers(pool);
+    if (pool->forks != fork_count()) forget_workers(pool);
     if (pool->started >= wanted) return wanted;
-    sigset_t all, before; /* a new thread inherits the mask, and signals are the host's business */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     for (; pool->started < wanted; pool->started++) {
         Thread *thread = &pool->threads[pool->started];
-        if (pthread_create(&thread->id, NULL, work, thread) != 0) break;
-        pthread_setname_np(thread->id, "luagrad");
+        if (thread_start(&thread->id, work, thread) != 0) break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pool->started;
 }
 
@@ -273,9 +262,6 @@ static char *align(void *memory) { return (char *)memory + -(uintptr_t)memory % 
 int pool_default_threads(void) { return (int)min64(core_limit(), MAX_THREADS); }
 
 Pool *pool_new(Context *ctx, int threads) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-
     int cores = pool_default_threads(), size = threads > 0 ? (int)min64(threads, MAX_THREADS) : cores;
     void *memory = host_alloc(ctx, APART + sizeof(Pool) + size * sizeof(Thread));
     Pool *pool = (Pool *)align(memory);
@@ -293,11 +279,11 @@ Pool *pool_new(Context *ctx, int threads) {
 
 void pool_free(Context *ctx, Pool *pool) {
     if (!pool) return;
-    if (pool->forks != forks) forget_workers(pool);
+    if (pool->forks != fork_count()) forget_workers(pool);
     atomic_store(&pool->stopping, true);
     for (int i = 1; i < pool->started; i++) wake(&pool->threads[i]);
-    for (int i = 1; i < pool->started; i++) pthread_join(pool->threads[i].id, NULL);
-    FOR(i, pool->size) sem_destroy(&pool->threads[i].alarm);
+    for (int i = 1; i < pool->started; i++) thread_join(pool->threads[i].id);
+    FOR(i, pool->size) semaphore_destroy(&pool->threads[i].alarm);
     host_free(ctx, pool->scratch);
     host_free(ctx, pool->memory);
 }

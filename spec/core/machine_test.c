@@ -1,5 +1,5 @@
 /* Limits on cores and memory, with cgroups mocked up as files. */
-#include "runtime/machine.h"
+#include "os/machine.h"
 
 #include "support_sandbox.h"
 

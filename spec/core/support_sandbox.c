@@ -1,7 +1,7 @@
 /* Temporary working folders for tests. */
 #include "support_sandbox.h"
 
-#include "cpu/files.h"
+#include "os/files.h"
 
 #include <ftw.h>
 #include <glob.h>

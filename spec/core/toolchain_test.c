@@ -3,7 +3,7 @@
 #include "cpu/toolchain.h"
 
 #include "cpu/compiler.h"
-#include "cpu/disk_cache.h"
+#include "runtime/disk_cache.h"
 #include "support_sandbox.h"
 
 #include <errno.h>
@@ -312,7 +312,7 @@ static void the_default_folder_is_private_and_under_xdg(void **state) {
     struct stat status;
     assert_int_equal(stat("xdg/deep/luagrad", &status), 0);
     assert_int_equal(status.st_mode & 0777, 0700);
-    assert_int_equal(sandbox_count("xdg/deep/luagrad/*.so"), 1);
+    assert_int_equal(sandbox_count("xdg/deep/luagrad/*" BINARY_SUFFIX), 1);
 }
 
 static void damage(const char *pattern, off_t offset, bool truncates) {
@@ -331,7 +331,7 @@ static void damaged_files_are_rebuilt(void **state) {
     assert_builds("1");
     FOR(i, 4) {
         bool library = i / 2, truncates = i % 2;
-        damage(library ? "cache/*.so" : "cache/*.kernel", library ? 4200 : 20, truncates);
+        damage(library ? "cache/*" BINARY_SUFFIX : "cache/*" KERNEL_SUFFIX, library ? 4200 : 20, truncates);
         assert_int_equal(assert_builds("1"), 1);
         assert_int_equal(assert_builds("1"), 0);
     }
@@ -350,11 +350,10 @@ static void processes_can_share_a_cache(void **state) {
 
 static Digest add_library(DiskCache *cache, int number) {
     Digest digest;
-    sandbox_write("library", "%4000d", number);
-    const char *path = disk_cache_add_library(cache, "library", &digest);
-    assert_non_null(path);
+    Bytes bytes = {arena_format(&ctx->scratch, "%4000d", number), 4000};
+    assert_true(disk_cache_add_binary(cache, bytes, &digest));
     struct timespec long_ago[] = {{.tv_sec = number}, {.tv_sec = number}};
-    utimensat(AT_FDCWD, path, long_ago, 0);
+    utimensat(AT_FDCWD, disk_cache_path(cache, digest), long_ago, 0);
     return digest;
 }
 
@@ -365,13 +364,26 @@ static void the_least_recently_used_files_are_evicted(void **state) {
     DiskCache cache = disk_cache_open(ctx, "cache");
     cache.limit = 40000;
     Digest used = add_library(&cache, 1), unused = add_library(&cache, 2), last = unused;
-    assert_non_null(disk_cache_library(&cache, used));
+    assert_non_null(disk_cache_binary(&cache, used).at);
     for (int i = 3; i < 30; i++) last = add_library(&cache, i);
-    assert_in_range(sandbox_count("cache/*.so"), 5, 11);
-    assert_null(disk_cache_library(&cache, unused));
-    assert_non_null(disk_cache_library(&cache, used));
-    assert_non_null(disk_cache_library(&cache, last));
+    assert_in_range(sandbox_count("cache/*" BINARY_SUFFIX), 5, 10);
+    assert_null(disk_cache_binary(&cache, unused).at);
+    assert_non_null(disk_cache_binary(&cache, used).at);
+    assert_non_null(disk_cache_binary(&cache, last).at);
     assert_int_equal(sandbox_count("cache/notes.so"), 1);
+}
+
+static void a_binary_is_found_by_its_own_key_alone(void **state) {
+    (void)state;
+    DiskCache cache = disk_cache_open(ctx, "cache");
+    Digest key = {1, 0}, other_key = {2, 0}, driver = {3, 0}, binary;
+    disk_cache_add_kernel(&cache, key, driver, add_library(&cache, 7));
+    assert_true(disk_cache_find(&cache, key, &driver, &binary));
+    assert_string_equal((const char *)disk_cache_binary(&cache, binary).at + 3998, " 7");
+    rename(arena_format(&ctx->scratch, "cache/%s" KERNEL_SUFFIX, digest_name(key).at),
+           arena_format(&ctx->scratch, "cache/%s" KERNEL_SUFFIX, digest_name(other_key).at));
+    assert_int_equal(sandbox_count("cache/*2" KERNEL_SUFFIX), 1);
+    assert_false(disk_cache_find(&cache, other_key, &driver, &binary));
 }
 
 /* Caches that are of no use */
@@ -488,6 +500,7 @@ int main(void) {
         TEST(damaged_files_are_rebuilt),
         TEST(processes_can_share_a_cache),
         TEST(the_least_recently_used_files_are_evicted),
+        TEST(a_binary_is_found_by_its_own_key_alone),
         TEST(a_cache_that_cannot_be_made_falls_back),
         TEST(a_cache_that_others_can_write_is_not_read),
         TEST(a_read_only_cache_is_read_and_falls_back),

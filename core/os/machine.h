@@ -3,14 +3,23 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* The cores in the process's affinity mask, or its cgroup's quota rounded up, whichever is less. */
 int core_limit(void);
 /* The bytes of physical memory, or the cgroup's limit, whichever is less. */
 size_t memory_limit(void);
 
-/* Makes the calling thread, and the threads and processes that it starts, give way to the others. */
-void lower_priority(void);
+/* The bytes of the first core's level 1 or 2 data cache, or 0. */
+int64_t processor_cache_bytes(int level);
+/* For processors that a program cannot ask for itself. */
+typedef struct ProcessorFeatures {
+    char architecture[32];
+    uint64_t bits[2];
+} ProcessorFeatures;
+ProcessorFeatures processor_features(void);
+
+void ask_for_huge_pages(void *memory, size_t bytes);
 
 /* The limits of the cgroups alone, version 1 or 2, or infinity. /proc and /sys are looked for in `root`. */
 double cgroup_cores(const char *root);

@@ -1,6 +1,6 @@
 /* SipHash-2-4 with its 128-bit output, keyed by the digest so far. Words are read in the machine's own byte
- * order, since a digest never leaves the machine. */
-#include "cpu/digest.h"
+ * order, since a digest never goes to a machine of another kind. */
+#include "runtime/digest.h"
 
 #include <inttypes.h>
 #include <stdio.h>

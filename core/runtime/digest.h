@@ -1,4 +1,4 @@
-/* 128-bit hashes, which name kernels and check libraries. */
+/* 128-bit hashes, which name kernels and check binaries. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* Reads the limits on cores and memory. A cgroup is bound by all of its ancestors, so each limit is the least
  * one on the way up from the process's own group. That walk also serves a container that is told its group's
  * full name but sees only that group, mounted at the top. */
-#include "runtime/machine.h"
+#include "os/machine.h"
 
 #include <limits.h>
 #include <math.h>
@@ -11,7 +11,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 typedef double LimitOf(const char *group_folder);
@@ -97,8 +99,26 @@ size_t memory_limit(void) {
     return limit < (double)SIZE_MAX ? (size_t)limit : SIZE_MAX;
 }
 
-/* On Linux each thread has a niceness of its own. */
-void lower_priority(void) {
-    enum { NICER_BY = 10 };
-    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICER_BY);
+/* Linux lists a core's caches in the order level 1 data, level 1 instructions, level 2. */
+int64_t processor_cache_bytes(int level) {
+    double kilobytes =
+        read_limit("/sys/devices/system/cpu/cpu0/cache", level == 1 ? "index0/size" : "index2/size", 0);
+    if (isfinite(kilobytes)) return (int64_t)kilobytes * 1024;
+    long bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+    return bytes > 0 ? bytes : 0;
+}
+
+ProcessorFeatures processor_features(void) {
+    ProcessorFeatures features = {.bits = {getauxval(AT_HWCAP), getauxval(AT_HWCAP2)}};
+    struct utsname system = {0};
+    uname(&system);
+    snprintf(features.architecture, sizeof features.architecture, "%.31s", system.machine);
+    return features;
+}
+
+void ask_for_huge_pages(void *memory, size_t bytes) {
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t skipped = -(uintptr_t)memory % HUGE_PAGE;
+    if (bytes >= skipped + HUGE_PAGE)
+        madvise((char *)memory + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 }

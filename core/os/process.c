@@ -1,0 +1,83 @@
+#include "os/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* The output goes to a file in memory, which can still say that the disk is full. */
+static int capture(Process *process, posix_spawn_file_actions_t *actions) {
+    process->output = memfd_create("output", MFD_CLOEXEC);
+    process->captured = process->output >= 0;
+    if (!process->captured) return errno;
+    int error = posix_spawn_file_actions_adddup2(actions, process->output, STDOUT_FILENO);
+    if (!error) error = posix_spawn_file_actions_adddup2(actions, process->output, STDERR_FILENO);
+    return error ? error : posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+}
+
+/* Signals start afresh: a compiler that inherited an ignored SIGCHLD could not wait for its linker. */
+int process_start(Process *process, const char *const *arguments, const char *const *environment,
+                  bool captured) {
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    int error = captured ? capture(process, &actions) : 0;
+    if (!error)
+        error = posix_spawnp(&process->id, arguments[0], &actions, &attributes, (char *const *)arguments,
+                             (char *const *)environment);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return error;
+}
+
+/* A host that ignores SIGCHLD, or reaps every child, leaves no status, which reads as success. */
+bool process_wait(Process *process, char *cause, size_t room) {
+    int status = 0;
+    while (process->id && waitpid(process->id, &status, 0) < 0 && errno == EINTR) continue;
+    process->id = 0;
+    if (WIFSIGNALED(status))
+        snprintf(cause, room, "%s", strsignal(WTERMSIG(status)));
+    else if (status)
+        snprintf(cause, room, "exit status %d", WEXITSTATUS(status));
+    return status == 0;
+}
+
+size_t process_output(const Process *process, char *text, size_t room) {
+    ssize_t length = pread(process->output, text, room, 0);
+    return length > 0 ? length : 0;
+}
+
+void process_close(Process *process) {
+    char cause[1];
+    process_wait(process, cause, sizeof cause);
+    if (process->captured) close(process->output);
+}
+
+const char *const *process_environment(void) {
+    static const char *const empty[] = {NULL};
+    return environ ? (const char *const *)environ : empty;
+}
+
+bool next_program_folder(const char **rest, char folder[PATH_MAX]) {
+    if (!*rest) *rest = getenv("PATH");
+    if (!*rest) *rest = "/usr/local/bin:/usr/bin:/bin";
+    *rest += strspn(*rest, ":");
+    int length = (int)strcspn(*rest, ":");
+    snprintf(folder, PATH_MAX, "%.*s", length, *rest);
+    *rest += length;
+    return length > 0;
+}

@@ -1,0 +1,29 @@
+/* Child processes, and what this one has inherited. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Zeroed until it is started. */
+typedef struct Process {
+    int id; /* 0 when it is not running */
+    bool captured;
+    int output;
+} Process;
+
+/* Runs the program `arguments[0]` without a shell, and returns an error number. If `captured`, it has no
+ * input and its output is kept; otherwise it shares this process's. */
+int process_start(Process *process, const char *const *arguments, const char *const *environment,
+                  bool captured);
+/* Whether it succeeded. If not, `cause` says how it ended. */
+bool process_wait(Process *process, char *cause, size_t room);
+/* The start of the captured output. Returns its length. */
+size_t process_output(const Process *process, char *text, size_t room);
+/* Waits rather than kills, as its own children would go on running. */
+void process_close(Process *process);
+
+/* Entries of the form NAME=VALUE, up to a NULL. */
+const char *const *process_environment(void);
+/* Copies out the next folder that is searched for programs. Start with `*rest` NULL. */
+bool next_program_folder(const char **rest, char folder[PATH_MAX]);
