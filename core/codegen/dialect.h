@@ -9,7 +9,9 @@
  *   MATH(name, suffix)            a function of the C library; the suffix is f or nothing
  *   FMA(suffix, a, b, c), VFMA(t, suffix, kind, a, b, c), VSQRT(t, suffix, kind, a); the kind is s or d
  *   SORT(pairs, n, member, team)  see program_sort
- *   and for groups of threads, BARRIER */
+ *   for groups of threads, BARRIER
+ *   and with `vector_macros`, UNARY(t, op, a), and BINARY(t, a, op, b), COMPARE and WRAPPING (unsigned) alike
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -21,12 +23,15 @@ typedef struct Dialect {
     const char *buffer_parameter; /* NULL where the head has all that it needs */
     const char *buffer, *param;   /* the address of buffer #, and the value of parameter # */
     const char *scratch;          /* declares `scratch`, of # bytes */
-    const char *tasks, *thread;   /* each opens a block with the counter $ */
+    const char *tasks, *thread;   /* each opens a block with the counter $; there are # tasks */
     const char *unroll;           /* comes before a loop */
     const char *vector_start, *vector_end, *element;
     bool wraps;          /* signed overflow is defined */
     bool narrow_indices; /* 32-bit indices are quicker */
+    bool vector_macros;  /* vectors may have no operators */
 } Dialect;
 
 /* C with GNU vector extensions, as gcc and clang compile it with -fwrapv. */
 extern const Dialect gnu_dialect;
+/* C99 for any compiler, with vectors of 16 bytes and one thread. */
+extern const Dialect portable_dialect;

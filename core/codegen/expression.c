@@ -154,7 +154,20 @@ static const char *weave(Renderer *r, const Node *n) {
                   render_name(r, n->src[1]), list.at);
 }
 
+static bool takes_macro(Renderer *r, const Node *n) { return n->vector && r->dialect->vector_macros; }
+
+static const char *prefix(Renderer *r, const Node *n, const char *symbol, const char *a) {
+    if (takes_macro(r, n)) return FORMAT("UNARY(%s, %s, %s)", render_type_of(r, n), symbol, a);
+    return FORMAT("%s%s", symbol, a);
+}
+
+static const char *infix(Renderer *r, const Node *n, const char *a, const char *symbol, const char *b) {
+    if (takes_macro(r, n)) return FORMAT("BINARY(%s, %s, %s, %s)", render_type_of(r, n), a, symbol, b);
+    return FORMAT("%s %s %s", a, symbol, b);
+}
+
 static const char *comparison(Renderer *r, bool vector, const char *a, const char *symbol, const char *b) {
+    if (vector && r->dialect->vector_macros) return FORMAT("COMPARE(vi32, %s, %s, %s)", a, symbol, b);
     return FORMAT(vector ? "CONVERT(vi32, %s %s %s)" : "%s %s %s", a, symbol, b);
 }
 
@@ -185,16 +198,21 @@ static const char *division(Renderer *r, const Node *n, const char *const *x) {
     const char *narrowed = "";
     if (n->dtype == INDEX && !n->vector && a->min >= 0 && b->min > 0)
         narrowed = a->max <= UINT32_MAX && b->max <= UINT32_MAX ? "(u32)" : "(u64)";
-    return FORMAT("%s%s %s %s%s", narrowed, x[0], n->op == OP_QUOT ? "/" : "%", narrowed, x[1]);
+    return infix(r, n, FORMAT("%s%s", narrowed, x[0]), n->op == OP_QUOT ? "/" : "%",
+                 FORMAT("%s%s", narrowed, x[1]));
 }
 
 /* Where overflow is not defined, arithmetic that may overflow is done without a sign. */
 static const char *arithmetic(Renderer *r, const Node *n, const char *a, const char *symbol, const char *b) {
     if (r->dialect->wraps || !is_kind(n->dtype, KIND_SIGNED | KIND_UNSIGNED))
-        return FORMAT("%s %s %s", a, symbol, b);
+        return infix(r, n, a, symbol, b);
     const char *t = render_type_of(r, n), *bits = bits_of(r, n->dtype);
-    if (n->vector)
-        return FORMAT("VBITCAST(%s, VBITCAST(vu%s, %s) %s VBITCAST(vu%s, %s))", t, bits, a, symbol, bits, b);
+    if (n->vector) {
+        a = FORMAT("VBITCAST(vu%s, %s)", bits, a);
+        b = FORMAT("VBITCAST(vu%s, %s)", bits, b);
+        return takes_macro(r, n) ? FORMAT("VBITCAST(%s, WRAPPING(vu%s, %s, %s, %s))", t, bits, a, symbol, b)
+                                 : FORMAT("VBITCAST(%s, %s %s %s)", t, a, symbol, b);
+    }
     const char *wide = dtypes[n->dtype].bytes == 8 ? "u64" : "u32";
     return FORMAT("(%s)((%s)%s %s (%s)%s)", t, wide, a, symbol, wide, b);
 }
@@ -205,8 +223,9 @@ static const char *number_like(Renderer *r, const Node *n, int value) {
 }
 
 static const char *shift(Renderer *r, const Node *n, const char *const *x) {
-    const char *count = FORMAT("(%s & %s)", x[1], number_like(r, n, 8 * dtypes[n->dtype].bytes - 1));
-    return n->op == OP_SHL ? arithmetic(r, n, x[0], "<<", count) : FORMAT("%s >> %s", x[0], count);
+    const char *count =
+        FORMAT("(%s)", infix(r, n, x[1], "&", number_like(r, n, 8 * dtypes[n->dtype].bytes - 1)));
+    return n->op == OP_SHL ? arithmetic(r, n, x[0], "<<", count) : infix(r, n, x[0], ">>", count);
 }
 
 static const char *elementwise(Renderer *r, const Node *n) {
@@ -225,8 +244,9 @@ static const char *elementwise(Renderer *r, const Node *n) {
         return n->vector ? FORMAT("VBITCAST(%s, %s)", t, x[0])
                          : FORMAT("BITCAST(%s, %s, %s)", t, render_type(r, n->src[0]->dtype, false), x[0]);
     case OP_NEG:
-        return is_float(n->dtype) ? FORMAT("-%s", x[0]) : arithmetic(r, n, number_like(r, n, 0), "-", x[0]);
-    case OP_NOT: return FORMAT(n->dtype == BOOL && !n->vector ? "!%s" : "~%s", x[0]);
+        return is_float(n->dtype) ? prefix(r, n, "-", x[0])
+                                  : arithmetic(r, n, number_like(r, n, 0), "-", x[0]);
+    case OP_NOT: return prefix(r, n, n->dtype == BOOL && !n->vector ? "!" : "~", x[0]);
     case OP_ADD:
     case OP_SUB:
     case OP_MUL: return arithmetic(r, n, x[0], symbol, x[1]);
@@ -242,7 +262,7 @@ static const char *elementwise(Renderer *r, const Node *n) {
     case OP_SQRT: return n->vector ? FORMAT("VSQRT(%s, %s, %s)", t, precision, x[0]) : library_call(r, n);
     case OP_QUOT:
     case OP_REM: return is_float(n->dtype) ? library_call(r, n) : division(r, n, x);
-    default: return symbol ? FORMAT("%s %s %s", x[0], symbol, x[1]) : library_call(r, n);
+    default: return symbol ? infix(r, n, x[0], symbol, x[1]) : library_call(r, n);
     }
 }
 

@@ -42,7 +42,7 @@ static const char *first_line(Renderer *r, const Statement *s) {
     case LOOP:
         return FORMAT("%sfor (%s %s = 0; %s < %s; %s++) {", s->unrolled ? r->dialect->unroll : "",
                       render_type_of(r, s->count), target, target, render_name(r, s->count), target);
-    case TASKS: return render_template(r, r->dialect->tasks, target, 0);
+    case TASKS: return render_template(r, r->dialect->tasks, target, r->p->tasks);
     case THREADS: return render_template(r, r->dialect->thread, target, 0);
     default: return s->value ? FORMAT("if (%s) {", render_name(r, s->value)) : "{";
     }

@@ -1,0 +1,132 @@
+/* The dialect of exported code: C99 that gives the same bits on every processor, whatever the compiler's
+ * options. Its vectors are GNU C's where the compiler has those, and otherwise structs. */
+#include "codegen/dialect.h"
+
+// clang-format off
+static const char prelude[] =
+    "#include <float.h>\n#include <math.h>\n#include <stdint.h>\n#include <string.h>\n\n"
+    "#if defined(__FAST_MATH__) || defined(_M_FP_FAST) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)\n"
+    "#error \"This code relies on exact rounding, NaN and infinity: compile it with -fno-fast-math.\"\n"
+    "#elif defined(FLT_EVAL_METHOD) && (FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2)\n"
+    "#error \"This code relies on floats without excess precision: compile it with -msse2 -mfpmath=sse.\"\n"
+    "#elif defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__\n"
+    "#error \"The weights are stored for a little-endian processor.\"\n"
+    "#endif\n\n"
+    "/* A fused multiply-add rounds differently, and only some processors have one. */\n"
+    "#if defined(__GNUC__) && !defined(__clang__)\n"
+    "#pragma GCC optimize(\"fp-contract=off\")\n"
+    "#elif defined(_MSC_VER) && !defined(__clang__)\n"
+    "#pragma fp_contract(off)\n"
+    "#else\n"
+    "#pragma STDC FP_CONTRACT OFF\n"
+    "#endif\n"
+    "#define FMA(suffix, a, b, c) ((a) * (b) + (c))\n"
+    "#define VFMA(t, suffix, kind, a, b, c) BINARY(t, BINARY(t, a, *, b), +, c)\n"
+    "#define VSQRT(t, suffix, kind, a) (*(t *)roots##suffix(&OF(t, 0), &(a), LANES))\n"
+    "#define MATH(name, suffix) name##suffix\n\n"
+
+    "#if defined(__GNUC__) || defined(__clang__)\n"
+    "/* Generated kernels name values that they do not use, and compare with the ends of a type's range. */\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-variable\"\n"
+    "#pragma GCC diagnostic ignored \"-Wtype-limits\"\n"
+    "#if !defined(__clang__) || __clang_major__ >= 14\n"
+    "#pragma GCC diagnostic ignored \"-Wunused-but-set-variable\"\n"
+    "#endif\n"
+    "/* The workspace holds one type after another, and the weights are written as text. */\n"
+    "#define ALIASES __attribute__((may_alias))\n"
+    "#define UNUSED __attribute__((unused))\n"
+    "#define NOINLINE __attribute__((noinline))\n"
+    "#define ALIGNED __attribute__((aligned(16)))\n"
+    "#else\n"
+    "#define ALIASES\n#define UNUSED\n#define NOINLINE\n#define ALIGNED\n"
+    "#endif\n"
+    "#define SCALAR_TYPES(X, n) X(int8_t, i8, n) X(int16_t, i16, n) X(int32_t, i32, n) X(int64_t, i64, n) \\\n"
+    "    X(uint8_t, u8, n) X(uint16_t, u16, n) X(uint32_t, u32, n) X(uint64_t, u64, n) \\\n"
+    "    X(float, f32, n) X(double, f64, n)\n"
+    "#define SCALAR(c, t, n) typedef c ALIASES t;\n"
+    "SCALAR_TYPES(SCALAR, 1)\n"
+    "typedef union { u64 bits; i64 as_i64; f64 as_f64; } Parameter;\n"
+    "#define VECTORS(n) enum { LANES = n }; SCALAR_TYPES(VECTOR, n) (void)params; (void)scratch;\n"
+    "#define GLOBAL\n#define LOCAL\n"
+    "#define BITCAST(to, from, x) ((union { from f; to t; }){x}).t\n\n"
+
+    "#if (defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 9)) && !defined(LUAGRAD_PLAIN_C)\n"
+    "#define VECTOR(c, t, n) typedef c v##t __attribute__((vector_size(n * sizeof(c)), unused)); \\\n"
+    "    typedef v##t stored_v##t __attribute__((aligned(sizeof(c)), may_alias, unused));\n"
+    "#define OF(t, ...) (t){__VA_ARGS__}\n"
+    "#define AT(v, lane) (v)[lane]\n"
+    "#define UNARY(t, op, a) (op(a))\n"
+    "#define BINARY(t, a, op, b) ((a) op (b))\n"
+    "#define WRAPPING BINARY\n"
+    "#define COMPARE(t, a, op, b) CONVERT(t, (a) op (b))\n"
+    "#define CONVERT(t, v) __builtin_convertvector(v, t)\n"
+    "#define VBITCAST(t, v) ((t)(v))\n"
+    "#define SELECT(t, bits, mask, a, b) \\\n"
+    "    (t)(((bits)(a) & CONVERT(bits, mask)) | ((bits)(b) & ~CONVERT(bits, mask)))\n"
+    "#define LOAD(space, t, p) ((t)*(stored_##t *)(p))\n"
+    "#define STORE(space, t, p, v) *(stored_##t *)(p) = v\n"
+    "#ifdef __clang__\n"
+    "#define SHUFFLE(bits, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)\n"
+    "#else\n"
+    "#define SHUFFLE(bits, a, b, ...) __builtin_shuffle(a, b, (bits){__VA_ARGS__})\n"
+    "#endif\n"
+
+    "#else\n"
+    "#define VECTOR(c, t, n) typedef struct { c at[4]; } v##t UNUSED;\n"
+    "#define OF(t, ...) ((t){{__VA_ARGS__}})\n"
+    "/* A vector of two lanes repeats them. */\n"
+    "#define EACH(t, F, ...) \\\n"
+    "    OF(t, F(0, __VA_ARGS__), F(1, __VA_ARGS__), F(2 % LANES, __VA_ARGS__), F(3 % LANES, __VA_ARGS__))\n"
+    "#define AT(v, lane) (v).at[lane]\n"
+    "#define UNARY(t, op, a) EACH(t, UNARY_AT, op, a)\n"
+    "#define UNARY_AT(l, op, a) op AT(a, l)\n"
+    "#define BINARY(t, a, op, b) EACH(t, BINARY_AT, a, op, b)\n"
+    "#define BINARY_AT(l, a, op, b) AT(a, l) op AT(b, l)\n"
+    "#define WRAPPING(t, a, op, b) EACH(t, WRAPPING_AT, a, op, b)\n"
+    "#define WRAPPING_AT(l, a, op, b) (0u + AT(a, l)) op AT(b, l)\n"
+    "#define COMPARE(t, a, op, b) EACH(t, COMPARE_AT, a, op, b)\n"
+    "#define COMPARE_AT(l, a, op, b) -(AT(a, l) op AT(b, l))\n"
+    "#define CONVERT(t, v) EACH(t, CONVERT_AT, v)\n"
+    "#define CONVERT_AT(l, v) AT(v, l)\n"
+    "#define VBITCAST(t, v) (*(t *)memcpy(&OF(t, 0), &(v), sizeof(t)))\n"
+    "#define SELECT(t, bits, mask, a, b) EACH(t, SELECT_AT, mask, a, b)\n"
+    "#define SELECT_AT(l, mask, a, b) AT(mask, l) ? AT(a, l) : AT(b, l)\n"
+    "#define LOAD(space, t, p) EACH(t, LOAD_AT, p)\n"
+    "#define LOAD_AT(l, p) (p)[l]\n"
+    "#define STORE(space, t, p, v) memcpy(p, &(v), LANES * sizeof *(p))\n"
+    "#define SHUFFLE(bits, a, b, ...) EACH(FLOATS_##bits, SHUFFLE_AT, a, b, OF(vi8, __VA_ARGS__))\n"
+    "#define FLOATS_vi32 vf32\n#define FLOATS_vi64 vf64\n"
+    "#define SHUFFLE_AT(l, a, b, from) (AT(from, l) < LANES ? &(a) : &(b))->at[AT(from, l) % LANES]\n"
+    "#endif\n"
+
+    "#define ROOTS(t, suffix) static inline UNUSED void *roots##suffix(void *to, const void *from, int n) { \\\n"
+    "    for (int l = 0; l < n; l++) ((t *)to)[l] = sqrt##suffix(((const t *)from)[l]); \\\n"
+    "    return to; }\n"
+    "ROOTS(f32, f) ROOTS(f64, )\n"
+    "/* Merges pairs of a key and a position, back and forth between `pairs` and the room after them. */\n"
+    "#define SORT(pairs, n, member, team) sort_pairs(pairs, n)\n"
+    "static UNUSED void sort_pairs(u64 *pairs, i64 n) {\n"
+    "  i64 from = 0;\n"
+    "  for (i64 run = 1; run < n; run *= 2, from = n - from)\n"
+    "    for (i64 k = 0, i = 0, j = 0, middle = 0, end = 0; k < n; k++) {\n"
+    "      if (k == end) i = k, j = middle = n - k < run ? n : k + run, end = n - j < run ? n : j + run;\n"
+    "      int left = j == end || (i < middle && pairs[2 * (from + i)] <= pairs[2 * (from + j)]);\n"
+    "      memcpy(pairs + 2 * (n - from + k), pairs + 2 * (from + (left ? i++ : j++)), 2 * sizeof *pairs);\n"
+    "    }\n"
+    "  if (from) memcpy(pairs, pairs + 2 * n, 2 * sizeof *pairs * (size_t)n);\n"
+    "}\n";
+// clang-format on
+
+const Dialect portable_dialect = {
+    .prelude = prelude,
+    .head = "static NOINLINE void KERNEL(void *const *buffers, const Parameter *params, char *scratch) {",
+    .buffer = "buffers[#]",
+    .param = "params[#].as_$",
+    .scratch = "/* # bytes of scratch */",
+    .tasks = "for (i64 $ = 0; $ < #; $++) {",
+    .unroll = "",
+    .vector_start = "OF($, ",
+    .vector_end = ")",
+    .element = "AT($, #)",
+    .vector_macros = true,
+};
