@@ -6,8 +6,8 @@ export CMAKE_GENERATOR ?= Ninja
 
 BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libluajit-5.1-dev libdlpack-dev zlib1g 'clang-19|clang'
 DATA_PACKAGES = dataset-fashion-mnist
-TEST_PACKAGES = libcmocka-dev luajit lua-busted
-LINT_PACKAGES = libcmocka-dev libclang-19-dev clang-format-19 clang-tidy-19 lua-check
+TEST_PACKAGES = g++ libcmocka-dev luajit lua-busted
+LINT_PACKAGES = g++ libcmocka-dev libclang-19-dev clang-format-19 clang-tidy-19 lua-check
 LINTERS = stylua=2.5.2 lua-language-server=3.17.1
 
 sources = $(shell find $(wildcard backends bench core examples lua nn spec tools) -name '$(1)' | sort)
@@ -15,13 +15,16 @@ need = tools/need-packages $(BUILD_PACKAGES) $(1)
 configure = cmake -S . -B $(1) $(2) >/dev/null
 write_reference = rm -rf $(1)/reference && mkdir $(1)/reference && $(1)/bin/luagrad tools/reference.lua $(1)/reference
 
-.PHONY: all demo test bench lint format declarations reference clean
+.PHONY: all packages demo test bench lint format declarations reference clean
 .NOTPARALLEL:
 
 all:
 	@$(call need)
 	@$(call configure,$(BUILD))
-	@cmake --build $(BUILD) --target luagrad library
+	@cmake --build $(BUILD) --target luagrad library archive
+
+packages:
+	@$(call need,$(TEST_PACKAGES) $(DATA_PACKAGES) $(LINT_PACKAGES))
 
 demo:
 	@$(call need,$(DATA_PACKAGES))
@@ -37,8 +40,9 @@ test:
 	busted --lua=luajit
 
 bench:
-	@$(call need,$(DATA_PACKAGES))
+	@$(call need,luajit $(DATA_PACKAGES))
 	@$(MAKE) --no-print-directory all
+	@cmake --build $(BUILD) --target allocations
 	$(BUILD)/bin/luagrad bench/run.lua
 
 lint format: export PATH := $(PATH):$(abspath $(BUILD))/linters/bin
@@ -50,7 +54,7 @@ lint:
 	@cmake --build $(BUILD)/lint --target all check_declarations
 	@echo reference && $(call write_reference,$(BUILD)/lint)
 	@diff -ru docs/reference $(BUILD)/lint/reference || { echo 'docs/reference is out of date: run make reference'; false; }
-	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(call sources,*.[ch])
+	@echo clang-format && $(CLANG_FORMAT) --dry-run --Werror $(call sources,*.[ch]) $(call sources,*.cpp)
 	@echo stylua && stylua --check $(call sources,*.lua)
 	@echo luacheck && luacheck --quiet $(call sources,*.lua)
 	@echo lua-language-server && lua-language-server --check=. --checklevel=Warning \
@@ -60,7 +64,7 @@ lint:
 format:
 	@tools/need-packages clang-format-19
 	@tools/need-linters $(BUILD)/linters $(filter stylua=%,$(LINTERS))
-	@$(CLANG_FORMAT) -i $(call sources,*.[ch])
+	@$(CLANG_FORMAT) -i $(call sources,*.[ch]) $(call sources,*.cpp)
 	@stylua $(call sources,*.lua)
 
 declarations:

@@ -4,6 +4,7 @@
 local measure = dofile("bench/measure.lua")
 
 local LUAGRAD, PYTHON = arg[-1], os.getenv("PYTHON") or "python3"
+local BUILD = LUAGRAD:match("^(.*)/bin/luagrad$") or "build"
 local ROUNDS = 3
 
 local function run(words)
@@ -22,8 +23,18 @@ local function time_workloads(best, words)
   end
 end
 
-local sections =
-  { "workloads", "without_jit", "latency", "startup", "first_step", "demo", "steady_memory", "scheduling" }
+local sections = {
+  "workloads",
+  "without_jit",
+  "latency",
+  "allocations",
+  "startup",
+  "footprint",
+  "first_step",
+  "demo",
+  "steady_memory",
+  "scheduling",
+}
 
 -- The two sides take turns, so that a noisy spell does not fall on one alone.
 local function compare(our_arguments, their_arguments, suffix)
@@ -69,6 +80,12 @@ function sections.latency()
   end
 end
 
+function sections.allocations()
+  local _, output = measure.run({ BUILD .. "/bin/allocations" })
+  local count, before = assert(output:match("^(%d+)\t"), output), output:match("\t(%d+)")
+  report("allocator calls in 100,000 of policy_call", "%9d, after %d calls", count, before)
+end
+
 function sections.startup()
   local times = {}
   for i = 1, 21 do
@@ -77,6 +94,29 @@ function sections.startup()
     end)
   end
   report("luagrad -e printing a small sum", "%9.1f ms", measure.median(times) * 1e3)
+end
+
+function sections.footprint()
+  local lua_path, times, added, whole = ("LUA_PATH=%s/lua/?.lua;%s/lua/?/init.lua"):format(BUILD, BUILD), {}, 0, 0
+  for i = 1, 21 do
+    local seconds
+    seconds, added, whole = run({ "env", lua_path, "luajit", "bench/require.lua" }):match("(%S+)\t(%S+)\t(%S+)")
+    times[i] = tonumber(seconds)
+  end
+  local format = "%9.1f ms and %.1f MB, of the process's %.1f MB"
+  report('require("luagrad") in luajit', format, measure.median(times) * 1e3, added, whole)
+
+  local stripped = os.tmpname()
+  run({ "strip", "-o", stripped, BUILD .. "/lib/libluagrad.so" })
+  local library = #run({ "cat", stripped }) / 2 ^ 20
+  local modules = #run({ "find", BUILD .. "/lua/luagrad", "-name", "*.lua", "-exec", "cat", "{}", "+" }) / 2 ^ 20
+  os.remove(stripped)
+  report(
+    "the stripped library, its Lua inside",
+    "%9.2f MB, or %.2f MB with the Lua files too",
+    library,
+    library + modules
+  )
 end
 
 function sections.first_step()

@@ -32,12 +32,10 @@ add_custom_command(
   VERBATIM)
 
 add_library(embedded OBJECT embed/package.c modules.c)
-target_include_directories(embedded PRIVATE embed)
+target_include_directories(embedded PUBLIC embed)
 target_link_libraries(embedded PUBLIC header PRIVATE core)
 
-add_executable(luagrad host/executable.c host/main.c host/run.c)
+add_executable(luagrad host/editor.c host/executable.c host/interrupt.c host/main.c host/run.c)
 target_include_directories(luagrad PRIVATE host)
 target_compile_definitions(luagrad PRIVATE LUAGRAD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(luagrad PRIVATE core embedded PkgConfig::LuaJIT)
-# Lets ffi.C find the core's lg_ functions.
-set_target_properties(luagrad PROPERTIES ENABLE_EXPORTS ON)

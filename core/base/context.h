@@ -60,6 +60,7 @@ struct lg_context {
     struct Runtime *runtime;
     struct Recording *recording; /* the one being made, if any */
     struct Background *background;
+    struct Pack *_Atomic packs; /* of kernels; the background reads its foreground's */
     uint64_t seed, draws;
     uint64_t seedings;  /* how often the seed has been set */
     uint64_t clock;     /* orders tensors, tape entries and recordings by when they were made */

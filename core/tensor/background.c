@@ -79,6 +79,8 @@ static Background *background_of(Context *ctx) {
     b->forks = fork_count();
     mutex_init(&b->lock);
     condition_init(&b->ended);
+    b->ctx->log = ctx->log;
+    b->ctx->foreground = ctx;
     return ctx->background = b;
 }
 

@@ -22,23 +22,26 @@ local function open()
     ffi.cdef((require("luagrad.cdef")))
     persistent.declared = true
   end
-  local C = require("luagrad.library").load()
-  local pointer = C.lg_open()
+  local C, open_context = require("luagrad.library").load()
+  local pointer = open_context()
   if pointer == nil then
     error("luagrad: out of memory", 0)
+  end
+  local executable = package.loaded["luagrad.executable"]
+  if executable then
+    executable.watch(pointer)
   end
   return {
     C = C,
     pointer = pointer, -- handles.lua closes it
     state = C.lg_state_of(pointer),
     Handle = ffi.metatype("lg_handle", tensor_metatable()),
-    Reference = ffi.metatype("lg_reference", { __gc = C.lg_drop_reference }),
   }
 end
 
 persistent.context = persistent.context or open()
 
----@type { C: any, pointer: any, state: any, Handle: any, Reference: any, closed: boolean? }
+---@type { C: any, pointer: any, state: any, Handle: any, closed: boolean? }
 local context = persistent.context
 
 return context

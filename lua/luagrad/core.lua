@@ -5,6 +5,7 @@ local context = require("luagrad.context")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local ffi = require("ffi")
+local handles = require("luagrad.handles")
 local lists = require("luagrad.lists")
 local native = require("luagrad.native")
 local recording = require("luagrad.recording")
@@ -73,8 +74,9 @@ function core.new_info()
 end
 
 local shared_info = core.new_info()
+local shared_sizes = shared_info.shape
 
----Fills `info`, by default one that the next call overwrites.
+---Fills `info`, by default one that the next call overwrites. A finalizer may make that call at any allocation.
 ---@return any info
 function core.describe(t, info)
   info = info or shared_info
@@ -102,9 +104,9 @@ end
 
 ---@return integer[]
 function core.shape(t)
-  local info, shape = core.describe(t), {}
-  for dim = 1, info.ndim do
-    shape[dim] = info.shape[dim - 1]
+  local shape = {}
+  for dim = 1, core.describe(t).ndim do
+    shape[dim] = shared_sizes[dim - 1]
   end
   return shape
 end
@@ -117,7 +119,7 @@ end
 
 ---@return luagrad.Tensor, ffi.cdata* loan
 function core.borrow(data, shape, dtype, device)
-  local loan = context.Reference()
+  local loan = handles.reference()
   return make.lg_borrow(loan, device_code[device], dtype_code[dtype], #shape, sizes(shape), data), loan
 end
 

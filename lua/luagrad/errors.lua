@@ -50,10 +50,12 @@ function errors.raise(format, ...)
   error(place .. (name and name .. ": " or "") .. format:format(...), 0)
 end
 
+---Writes to the host's log, which is stderr unless luagrad.h set another.
 ---@param format string
 ---@param ... any
 function errors.warn(format, ...)
-  io.stderr:write(locate(), "warning: ", format:format(...), "\n")
+  local context = require("luagrad.context")
+  context.C.lg_log(context.pointer, locate() .. "warning: " .. format:format(...))
 end
 
 local function pass(...)

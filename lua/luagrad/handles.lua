@@ -1,6 +1,7 @@
 -- Releases the tensors that Lua has collected. A finalizer on each would do, but LuaJIT keeps those in one hash table,
--- whose growth stalls a frame for milliseconds, and calls them outside compiled code. So each handle is noted in a small
--- weak list, beside a copy of itself; after a cycle of the collector, the copies of those that have gone are dropped.
+-- whose growth stalls a frame for milliseconds, and calls them outside compiled code. So each handle is noted in a
+-- small weak list, beside a copy of itself; after a cycle of the collector, the copies of those that have gone are
+-- dropped. Any allocation here may run a finalizer of the user's, which may use tensors and so come back in.
 
 local context = require("luagrad.context")
 local ffi = require("ffi")
@@ -47,6 +48,28 @@ function handles.adopt(handle)
   return handle
 end
 
+local Cell, Reference = ffi.typeof("lg_reference[1]"), ffi.typeof("lg_reference *")
+local cells, reference_to = {}, setmetatable({}, WEAK)
+
+---An empty reference for the core to fill, which is dropped once Lua has collected it.
+---@return ffi.cdata*
+function handles.reference()
+  local cell = Cell()
+  local reference = ffi.cast(Reference, cell)
+  cells[#cells + 1], reference_to[cell] = cell, reference
+  return reference
+end
+
+local function sweep_references()
+  for i = #cells, 1, -1 do
+    if not reference_to[cells[i]] then
+      C.lg_drop_reference(cells[i])
+      cells[i] = cells[#cells]
+      cells[#cells] = nil
+    end
+  end
+end
+
 local function sweep_batch(batch)
   local alive, copies = batch.alive, batch.copies
   for i = 1, batch.count do
@@ -67,13 +90,14 @@ function handles.sweep(most)
   if not canary[1] then
     canary[1] = {}
     close_batch()
+    sweep_references()
     -- The newest go first, since old survivors would only hold up the garbage.
-    for _, batch in ipairs(young) do
-      ripe[#ripe + 1] = batch
+    for i = 1, #young do
+      ripe[#ripe + 1], young[i] = young[i], nil
     end
-    young = {}
   end
-  for _ = 1, math.min(most, #ripe) do
+  while most >= 1 and ripe[1] do
+    most = most - 1
     sweep_batch(table.remove(ripe))
   end
 end
@@ -83,15 +107,34 @@ function handles.are_due()
   return not canary[1] or ripe[1] ~= nil
 end
 
--- When the Lua state closes, other finalizers may still come to use a tensor, and must get an error.
-ffi.gc(context.pointer, function(pointer)
+-- Looked up now, since the library's namespace is finalized before `close` runs.
+local drop_all, drop_reference, close_context = C.lg_drop_all, C.lg_drop_reference, C.lg_close
+
+local function close()
   context.closed = true
   for _, batches in ipairs({ young, ripe, { open } }) do
     for _, batch in ipairs(batches) do
-      C.lg_drop_all(pointer, batch.count, batch.copies)
+      drop_all(context.pointer, batch.count, batch.copies)
     end
   end
-  C.lg_close(pointer)
+  for _, cell in ipairs(cells) do
+    drop_reference(cell)
+  end
+  close_context(context.pointer)
+end
+
+local newproxy = newproxy
+
+local function finalized_by(finalizer)
+  local proxy = newproxy(true)
+  getmetatable(proxy).__gc = finalizer
+  return proxy
+end
+
+-- A closing state runs all its finalizers, in no useful order, and then those that they made. Closing in that second
+-- round lets the first use tensors.
+handles.closer = finalized_by(function()
+  handles.closer = finalized_by(close)
 end)
 
 persistent.handles = handles

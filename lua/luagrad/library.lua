@@ -28,6 +28,11 @@ local function other_places()
     add(folder, "luagrad/")
     add(folder)
   end
+  local love_files = package.loaded["love.filesystem"]
+  if love_files then
+    add(love_files.getSource(), "/luagrad/")
+    add(love_files.getSourceBaseDirectory(), "/")
+  end
   add(executable_path():match("^.*/"))
   add("")
   return places
@@ -48,22 +53,42 @@ local function first_that_opens(places, failures)
   end
 end
 
----Returns the namespace of the core's functions, which must already be declared.
----@return ffi.namespace*
+-- Stands in for an FFI namespace. A function gets its type from its declaration, and the rest are constants.
+local function namespace_of(addresses)
+  return setmetatable({}, {
+    __index = function(C, name)
+      if addresses[name] then
+        local result, parameters = require("luagrad.cdef"):match("\n([%w_ ]+[ *]+)" .. name .. "(%b())")
+        C[name] = ffi.cast(result .. "(*)" .. parameters, addresses[name])
+      else
+        C[name] = ffi.C[name]
+      end
+      return C[name]
+    end,
+  })
+end
+
+---Finds the core's functions, which must already be declared.
+---@return any namespace, fun(): ffi.cdata* open_context
 function library.load()
+  local registered = package.preload["luagrad.embedded"]
+  if registered then -- through luagrad.h, along with these modules, which no other copy is sure to match
+    local embedded = registered()
+    return namespace_of(embedded.addresses), embedded.open
+  end
   local override, failures = os.getenv("LUAGRAD_LIBRARY"), {}
   local C
   if override and override ~= "" then
     C = first_that_opens({ override }, failures)
   else
-    -- An executable that holds the core also holds these modules, and no other copy is sure to match them.
+    -- A process that already has the core should not get a second one.
     C = first_that_opens({ PROCESS }, failures) or first_that_opens(other_places(), failures)
   end
   if not C then
     local advice = "luagrad: cannot load %s; set LUAGRAD_LIBRARY to its path. Tried:\n%s"
     error(advice:format(FILE, table.concat(failures, "\n")), 0)
   end
-  return C
+  return C, C.lg_open
 end
 
 return library

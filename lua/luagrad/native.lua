@@ -78,8 +78,8 @@ local function recover(status, fn, ...)
   return status
 end
 
--- LuaJIT cannot start compiling at a function that takes `...`, and an FFI call that it has not compiled takes ten times
--- as long. So each function of the core gets a wrapper of its own, written out with its exact parameters.
+-- LuaJIT cannot start compiling at a function that takes `...`, and an FFI call that it has not compiled takes ten
+-- times as long. So each function of the core gets a wrapper of its own, written out with its exact parameters.
 local WRAPPER = [[
   local fn, pointer, prepare, recover, Handle, adopt = ...
   local function call(ALL)

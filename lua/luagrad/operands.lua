@@ -34,10 +34,11 @@ local function value_of(operand)
 end
 
 local left, right = core.new_info(), core.new_info()
+local left_sizes, right_sizes = left.shape, right.shape -- made once: see core.describe
 
 local function sizes_agree()
   for back = 1, math.min(left.ndim, right.ndim) do
-    local a, b = left.shape[left.ndim - back], right.shape[right.ndim - back]
+    local a, b = left_sizes[left.ndim - back], right_sizes[right.ndim - back]
     if a ~= b and a ~= 1 and b ~= 1 then
       return false
     end

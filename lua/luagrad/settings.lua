@@ -117,6 +117,7 @@ end
 ---```
 ---@return { kernels: integer, compiles: integer, bytes: integer, peak_bytes: integer }
 function lg.stats()
+  native.refuse_if_closed()
   local state = context.state
   collector.release()
   return { kernels = state.kernels, compiles = state.compiles, bytes = state.bytes, peak_bytes = state.peak_bytes }

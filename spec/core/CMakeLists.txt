@@ -1,5 +1,4 @@
 # Each *_test.c is a cmocka program that sees the core's internal symbols and whatever support*.c defines.
-pkg_check_modules(CMocka REQUIRED IMPORTED_TARGET cmocka)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # An archive, so that a test links only the layers that it uses.
@@ -7,17 +6,12 @@ file(GLOB support_sources CONFIGURE_DEPENDS support*.c)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC core PkgConfig::CMocka)
 
-add_custom_target(tests)
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
-  add_dependencies(tests ${name})
-  add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES
-    ENVIRONMENT "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cache;LUAGRAD_CACHE_DIR=${PROJECT_BINARY_DIR}/cache/luagrad"
-    TIMEOUT 600)
+  add_program_test(${name})
 endforeach()
 
 add_dependencies(host_test luagrad)

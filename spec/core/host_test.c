@@ -54,8 +54,8 @@ static void an_interrupt_is_a_lua_error(void **state) {
 
 static void the_core_and_its_modules_are_built_in(void **state) {
     (void)state;
-    sandbox_write("core.lua", "local ffi = require('ffi') ffi.cdef(require('luagrad.cdef'))\n"
-                              "print(ffi.C.lg_default_threads() > 0, package.loaded.luagrad)");
+    sandbox_write("core.lua", "local core = require('luagrad.context').C\n"
+                              "print(core.lg_default_threads() > 0, package.loaded.luagrad)");
     assert_string_equal(run("LUA_PATH= luagrad core.lua", 0), "true\tnil\n");
 }
 

@@ -20,7 +20,8 @@ bool fails(Context *ctx, void (*body)(Context *, void *), void *user);
 
 /* An allocator that counts, and fails its `fail_at`th request. */
 typedef struct {
-    int64_t live, requests, fail_at;
+    _Atomic int64_t live, requests; /* the background allocates too */
+    int64_t fail_at;
 } Ledger;
 void *ledger_allocate(void *user, void *memory, size_t size);
 

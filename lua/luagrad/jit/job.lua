@@ -3,6 +3,7 @@
 local check = require("luagrad.check")
 local context = require("luagrad.context")
 local errors = require("luagrad.errors")
+local handles = require("luagrad.handles")
 local jit = require("luagrad.jit")
 local native = require("luagrad.native")
 local tree = require("luagrad.jit.tree")
@@ -27,6 +28,7 @@ Job.__index = Job
 ---```
 ---@return boolean
 function Job:done()
+  native.refuse_if_closed()
   return not self._reference or C.lg_job_done(context.pointer, self._reference)
 end
 
@@ -62,7 +64,7 @@ end
 
 local function start(runs, jitted, ...)
   local recorded, tensors = jit.find_or_record(jitted, true, ...)
-  local reference = context.Reference()
+  local reference = handles.reference()
   local status = native.call.lg_job_start(reference, recorded.reference, native.inputs(tensors), runs)
   native.keep_alive(tensors)
   if status ~= C.LG_OK then

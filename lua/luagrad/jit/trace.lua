@@ -5,6 +5,7 @@ local context = require("luagrad.context")
 local core = require("luagrad.core")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
+local handles = require("luagrad.handles")
 local native = require("luagrad.native")
 local recording = require("luagrad.recording")
 local shortcut = require("luagrad.jit.shortcut")
@@ -100,7 +101,7 @@ local function raise_again(problem)
 end
 
 local function finish(layout, tensors, result_layout, results, watches, defer)
-  local reference = context.Reference()
+  local reference = handles.reference()
   local status = C.lg_record_end(context.pointer, reference, #results, native.inputs(results), defer)
   return status,
     {
@@ -180,6 +181,7 @@ end
 function trace.suits(recorded, layout, tensors)
   native.update_grad_mode()
   local inputs = native.inputs(tensors)
+  native.refuse_if_closed()
   return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.reference, inputs)
 end
 

@@ -70,9 +70,9 @@ local parse_pointer_options = options.define({
   borrow = { check.that("the owner of the memory", is_owner) },
 })
 
----A tensor of the row-major elements at a pointer, float32 by default. It copies them, unless `borrow` names the memory's
----owner, which is then kept alive for as long as anything can read the tensor. Borrowed memory never moves, and a write
----to the tensor reaches it at once. Realize whatever reads the tensor before you change that memory yourself.
+---A tensor of the row-major elements at a pointer, float32 by default. It copies them, unless `borrow` names the
+---memory's owner, which is then kept alive for as long as anything can read the tensor. Borrowed memory never moves,
+---and a write to the tensor reaches it at once. Realize whatever reads the tensor before you change that memory.
 ---```lua
 ---local array = require("ffi").new("float[3]", 1, 2, 3)
 ---local shared = lg.from_pointer(array, { 3 }, { borrow = array })

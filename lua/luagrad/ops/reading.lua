@@ -41,11 +41,7 @@ end
 ---```
 ---@return integer
 function Tensor:numel()
-  local info, count = core.describe(self), 1
-  for dim = 0, info.ndim - 1 do
-    count = count * info.shape[dim]
-  end
-  return count
+  return shapes.count(core.shape(self))
 end
 
 ---The value of a tensor of one element, as a number or a boolean. A Lua number rounds an integer past 2^53, where

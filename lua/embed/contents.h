@@ -1,0 +1,23 @@
+/* What the library carries for luagrad.h. generate.cmake writes the tables, and loader.lua reads them through
+ * the FFI. */
+#pragma once
+
+#include <stddef.h>
+
+typedef struct Module {
+    const char *name;       /* luagrad.nn */
+    const char *chunk_name; /* @luagrad/nn/init.lua */
+    const char *source;
+    size_t size;
+} Module;
+
+/* By address, since a program that links statically or uses dlopen does not show its symbols to the FFI. */
+typedef struct Function {
+    const char *name;
+    void (*address)(void);
+} Function;
+
+/* Both end with a NULL name. */
+extern const Module embedded_modules[];
+extern const Function embedded_functions[];
+extern const char embedded_loader[];

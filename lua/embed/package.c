@@ -1,0 +1,20 @@
+/* The library's side of luagrad.h. */
+#include "contents.h"
+#include "luagrad.h"
+#include "tensor/tensor.h"
+
+static Context *open_context(const luagrad_options *options) {
+    Context *ctx = context_open(options->allocate, options->user);
+    if (ctx) ctx->log = options->log;
+    return ctx;
+}
+
+const luagrad_package *luagrad_get_package(void) {
+    static const struct {
+        const Module *modules;
+        const Function *functions;
+        Context *(*open)(const luagrad_options *);
+    } contents = {embedded_modules, embedded_functions, open_context};
+    static const luagrad_package package = {embedded_loader, &contents};
+    return &package;
+}

@@ -1,0 +1,16 @@
+pkg_check_modules(CMocka REQUIRED IMPORTED_TARGET cmocka)
+add_custom_target(tests)
+
+set(LUAGRAD_TEST_CACHE ${PROJECT_BINARY_DIR}/cache CACHE PATH "Where the C tests keep kernels")
+
+# Makes a test of the program `name`.
+function(add_program_test name)
+  add_dependencies(tests ${name})
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "XDG_CACHE_HOME=${LUAGRAD_TEST_CACHE};LUAGRAD_CACHE_DIR=${LUAGRAD_TEST_CACHE}/luagrad"
+    TIMEOUT 600)
+endfunction()
+
+add_subdirectory(core)
+add_subdirectory(embedding)
