@@ -8,7 +8,8 @@ static const char *put_some_lanes(Renderer *r, const Statement *s, const char *v
     Text text = {.arena = r->arena};
     FOR(lane, min64(s->count->max, r->p->lanes)) {
         if (lane >= s->count->min) text_add(&text, "if (%d < %s) ", lane, render_name(r, s->count));
-        text_add(&text, "%s[%d] = %s; ", at, lane, s->value->vector ? render_element(r, value, lane) : value);
+        text_add(&text, "{ %s[%d] = %s; } ", at, lane,
+                 s->value->vector ? render_element(r, value, lane) : value);
     }
     return text.at ? text.at : "";
 }
