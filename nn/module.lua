@@ -163,7 +163,7 @@ end
 
 -- `training` is kept under another key, so that a recording hears of each use of it.
 local function instance_metatable(class, name)
-  local metatable = { module_name = name, __call = call, __tostring = show }
+  local metatable = { module_name = name, class = class, __call = call, __tostring = show }
   function metatable.__index(self, key)
     if key == "training" then
       return recording.watch(self, "_training")

@@ -1,8 +1,11 @@
 #include "executable.h"
 
-#include "modules.h"
+#include "contents.h"
+#include "editor.h"
+#include "interrupt.h"
 
 #include <lauxlib.h>
+#include <signal.h>
 
 /* sources() gives the text of each embedded module by its path. */
 static int sources(lua_State *L) {
@@ -14,8 +17,27 @@ static int sources(lua_State *L) {
     return 1;
 }
 
+/* watch(pointer) lets Ctrl-C stop the kernels of a context. */
+static int watch(lua_State *L) {
+    interrupt_watch(*(lg_context *const *)lua_topointer(L, 1));
+    return 0;
+}
+
+/* attempt(fn, handler) is xpcall with one result, during which Ctrl-C is an error. From then on, Ctrl-C does
+ * nothing at other times. */
+static int attempt(lua_State *L) {
+    signal(SIGINT, SIG_IGN);
+    lua_settop(L, 2);
+    lua_insert(L, 1);
+    bool succeeded = interrupt_pcall(L, 0, 1, 1, false) == LUA_OK;
+    lua_pushboolean(L, succeeded);
+    lua_insert(L, -2);
+    return 2;
+}
+
 void executable_open(lua_State *L) {
-    static const luaL_Reg functions[] = {{"sources", sources}, {0}};
+    static const luaL_Reg functions[] = {
+        {"sources", sources}, {"watch", watch}, {"attempt", attempt}, {"open_editor", editor_open}, {0}};
     lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
     luaL_newlib(L, functions);
     lua_setfield(L, -2, "luagrad.executable");

@@ -1,7 +1,8 @@
 /* The `luagrad` command: LuaJIT with the core linked in and the library's modules in package.preload.
  * Options, the `arg` table and exit codes follow `luajit`. */
 #include "executable.h"
-#include "modules.h"
+#include "interrupt.h"
+#include "luagrad.h"
 #include "run.h"
 
 #include <lauxlib.h>
@@ -10,22 +11,25 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-static const char usage[] = "usage: luagrad [options] [script [arguments]]\n"
-                            "       luagrad [options] command [arguments]\n"
-                            "  -e CODE     run CODE\n"
-                            "  -l MODULE   require MODULE\n"
-                            "  -v          print the version\n"
-                            "  -h, --help  print this help\n"
-                            "  --          end the options\n"
-                            "  -           run standard input as the script\n";
+#define VERSION "luagrad " LUAGRAD_VERSION " (" LUAJIT_VERSION ")"
+
+static const char usage[] =
+    "usage: luagrad [options] [script [arguments]]\n"
+    "       luagrad [options] command [arguments]\n"
+    "  -e CODE     run CODE\n"
+    "  -i          enter the REPL after the script; it is the default with no script\n"
+    "  -l MODULE   require MODULE\n"
+    "  -v          print the version\n"
+    "  -h, --help  print this help\n"
+    "  --          end the options\n"
+    "  -           run standard input as the script\n";
 
 typedef struct Command {
     int argc;
     char **argv;
     int script; /* its place in argv; argc when there is none */
-    bool has_code, wants_version, wants_help;
+    bool has_code, wants_version, wants_help, wants_repl;
     int exit_code;
 } Command;
 
@@ -54,6 +58,8 @@ static bool parse(Command *command) {
             if (!option_value(command->argv, &i)) return refuse(option, "needs a value");
         } else if (equal(option, "-v") || equal(option, "--version")) {
             command->wants_version = true;
+        } else if (equal(option, "-i")) {
+            command->wants_repl = true;
         } else if (equal(option, "-h") || equal(option, "--help")) {
             command->wants_help = true;
         } else {
@@ -62,26 +68,6 @@ static bool parse(Command *command) {
     }
     command->script = i;
     return true;
-}
-
-/* A module is parsed only when it is first required. */
-static int load_module(lua_State *L) {
-    const Module *module = &embedded_modules[lua_tointeger(L, lua_upvalueindex(1))];
-    if (luaL_loadbuffer(L, module->source, module->size, module->chunk_name)) return lua_error(L);
-    lua_pushstring(L, module->name);
-    lua_call(L, 1, 1);
-    return 1;
-}
-
-static void preload_modules(lua_State *L) {
-    lua_getglobal(L, "package");
-    lua_getfield(L, -1, "preload");
-    for (int i = 0; embedded_modules[i].name; i++) {
-        lua_pushinteger(L, i);
-        lua_pushcclosure(L, load_module, 1);
-        lua_setfield(L, -2, embedded_modules[i].name);
-    }
-    lua_pop(L, 2);
 }
 
 /* The script is at 0, its arguments above, and the executable and its options below. */
@@ -143,28 +129,34 @@ static int print_help(lua_State *L) {
     return run_for_exit_code(L, 0);
 }
 
+static int run_repl(lua_State *L, const Command *command) {
+    push_from(L, "luagrad.repl", "run");
+    lua_pushstring(L, VERSION);
+    lua_call(L, 1, 1);
+    return lua_toboolean(L, -1) || command->wants_repl ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 static int run_command(lua_State *L, const Command *command) {
     if (command->wants_help) return print_help(L);
     if (!run_init(L)) return EXIT_FAILURE;
-    if (command->wants_version) puts("luagrad " LUAGRAD_VERSION " (" LUAJIT_VERSION ")");
+    if (command->wants_version) puts(VERSION);
     if (!run_options(L, command)) return EXIT_FAILURE;
     if (command->script < command->argc) {
         char **script = command->argv + command->script;
         if (is_subcommand(L, script)) return run_subcommand(L, script, command->argc - command->script);
         bool is_stdin = equal(script[0], "-") && !equal(script[-1], "--");
-        return !run_script(L, is_stdin ? NULL : script[0]);
+        if (!run_script(L, is_stdin ? NULL : script[0])) return EXIT_FAILURE;
     }
-    if (command->has_code || command->wants_version) return EXIT_SUCCESS;
-    if (!isatty(STDIN_FILENO)) return !run_file(L, NULL);
-    fputs(usage, stderr);
-    return EXIT_FAILURE;
+    bool had_work = command->script < command->argc || command->has_code || command->wants_version;
+    return command->wants_repl || !had_work ? run_repl(L, command) : EXIT_SUCCESS;
 }
 
 static int protected_main(lua_State *L) {
     Command *command = lua_touserdata(L, 1);
     luaL_openlibs(L);
-    preload_modules(L);
+    if (luagrad_register(L, NULL)) return lua_error(L);
     executable_open(L);
+    interrupt_prepare(L);
     set_arg(L, command);
     command->exit_code = run_command(L, command);
     return 0;

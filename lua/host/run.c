@@ -1,28 +1,12 @@
 /* Protected calls with tracebacks and interruption. */
 #include "run.h"
 
+#include "interrupt.h"
+
 #include <lauxlib.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static lua_State *running; /* a signal handler has no other way to it */
-
-static void raise_interrupt(lua_State *L, lua_Debug *where) {
-    (void)where;
-    lua_sethook(L, NULL, 0, 0);
-    luaL_where(L, 0); /* not luaL_error: a hook has no frame of its own to skip */
-    lua_pushliteral(L, "interrupted!");
-    lua_concat(L, 2);
-    lua_error(L);
-}
-
-/* Setting a hook is the one thing that Lua allows from a signal handler. */
-static void on_interrupt(int number) {
-    (void)number;
-    lua_sethook(running, raise_interrupt, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
-}
 
 static int add_traceback(lua_State *L) {
     if (!lua_isstring(L, 1) && !(luaL_callmeta(L, 1, "__tostring") && lua_isstring(L, -1))) return 1;
@@ -41,19 +25,12 @@ bool check_status(lua_State *L, int status) {
     return false;
 }
 
-/* Calls the function under `count` arguments. Compiled loops and kernels run no hooks, so the handler resets
- * itself and a second Ctrl-C ends the process. */
+/* Calls the function under `count` arguments. */
 static bool call(lua_State *L, int count, int results) {
     int handler = lua_gettop(L) - count;
     lua_pushcfunction(L, add_traceback);
     lua_insert(L, handler);
-
-    running = L;
-    struct sigaction before, interrupt = {.sa_handler = on_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &interrupt, &before);
-    int status = lua_pcall(L, count, results, handler);
-    sigaction(SIGINT, &before, NULL);
-
+    int status = interrupt_pcall(L, count, results, handler, true);
     lua_remove(L, handler);
     return check_status(L, status);
 }

@@ -26,7 +26,8 @@ local doc_comments = {}
 ---@field note string
 ---@field fields luagrad.DocSlot[]
 
-local NAMESPACES = { { "/optim/", "optim." }, { "/data/", "lg.data." }, { "/nn/", "nn." }, { "/", "lg." } }
+local NAMESPACES =
+  { { "/optim/", "optim." }, { "/data/", "lg.data." }, { "/image/", "lg.image." }, { "/nn/", "nn." }, { "/", "lg." } }
 local RENAMED = { ["nn.define"] = "nn.module" }
 local DEPTH = { ["("] = 1, ["{"] = 1, ["<"] = 1, ["["] = 1, [")"] = -1, ["}"] = -1, [">"] = -1, ["]"] = -1 }
 
@@ -180,16 +181,22 @@ function doc_comments.parse(source, path)
   return entries, types
 end
 
+local function read_file(path)
+  local file = assert(io.open(path))
+  local text = file:read("*a")
+  file:close()
+  return text
+end
+
 ---Parses files as one library.
 ---@param paths string[]
+---@param sources? table<string, string> the text of each, if they are not on disk
 ---@return luagrad.DocEntry[] entries in the order of the paths and their lines
 ---@return table<string, luagrad.DocType> types by name
-function doc_comments.read(paths)
+function doc_comments.read(paths, sources)
   local entries, types = {}, {}
   for _, path in ipairs(paths) do
-    local file = assert(io.open(path))
-    local found, named = doc_comments.parse(file:read("*a"), path)
-    file:close()
+    local found, named = doc_comments.parse(sources and sources[path] or read_file(path), path)
     entries = lists.join(entries, found)
     for _, one in ipairs(named) do
       -- Every file that adds methods to a class names it again, but only one lists its fields.

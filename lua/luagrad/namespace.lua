@@ -4,6 +4,8 @@
 ---@field nn luagrad.nn
 ---@field optim luagrad.optim
 ---@field data luagrad.data
+---@field image luagrad.image
+---@field plot fun(data: luagrad.Tensor|table, opts?: luagrad.PlotOptions)
 local lg = require("luagrad.errors").namespace()
 
 return lg

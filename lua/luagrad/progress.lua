@@ -6,12 +6,9 @@ local errors = require("luagrad.errors")
 local ffi = require("ffi")
 local lists = require("luagrad.lists")
 local options = require("luagrad.options")
+local terminal = require("luagrad.terminal")
 
-ffi.cdef([[
-  int luagrad_clock(int, long *) asm("clock_gettime");
-  int luagrad_isatty(int) asm("isatty");
-  int luagrad_fileno(void *) asm("fileno");
-]])
+ffi.cdef('int luagrad_clock(int, long *) asm("clock_gettime");')
 
 local MONOTONIC = ffi.os == "OSX" and 6 or 1
 local BAR_WIDTH, REDRAW_SECONDS, LOG_LINES = 20, 0.1, 10
@@ -22,10 +19,6 @@ local function now()
   local time = ffi.new("long[2]")
   ffi.C.luagrad_clock(MONOTONIC, time)
   return tonumber(time[0]) + tonumber(time[1]) * 1e-9
-end
-
-local function is_terminal(file)
-  return ffi.C.luagrad_isatty(ffi.C.luagrad_fileno(file)) == 1 and os.getenv("TERM") ~= "dumb"
 end
 
 local function clock(seconds)
@@ -131,7 +124,7 @@ local function progress(total, opts)
     done = 0,
     label = opts.label,
     file = file,
-    on_terminal = is_terminal(file),
+    on_terminal = terminal.is_capable(file),
     values = {},
     started = now(),
   }, metatable)

@@ -170,7 +170,7 @@ local get_rate = errors.named("lr", function(self)
   return self._tensors.lr:item()
 end)
 
-local metatable = {}
+local metatable = { class = Optimizer }
 
 function metatable.__index(self, key)
   return key == "lr" and get_rate(self) or Optimizer[key]

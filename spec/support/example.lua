@@ -26,5 +26,12 @@ return function(example)
   local code = example:gsub("([^\n]*) %-%-> ([^\n]*)", to_assertion)
   local scope = { lg = lg, nn = lg.nn, optim = lg.optim, _gives = gives, _raises = expect.raises }
   lg.seed(1) -- so that no example depends on those before it
-  setfenv(assert(loadstring(code, "=example")), setmetatable(scope, { __index = _G }))()
+  local fn = setfenv(assert(loadstring(code, "=example")), setmetatable(scope, { __index = _G }))
+  io.output(io.tmpfile()) -- for what plots draw
+  local ok, problem = pcall(fn)
+  io.output():close()
+  io.output(io.stdout)
+  if not ok then
+    error(problem, 0)
+  end
 end

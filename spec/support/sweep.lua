@@ -180,6 +180,7 @@ local function spoil_options(call, position, count)
 end
 
 io.stdout:setvbuf("line")
+io.output(io.tmpfile()) -- for what plots draw
 for _, call in ipairs(calls.all()) do
   for position = 1, call.is_operator and call.count or call.count + 1 do
     local count = math.max(position, call.count)
