@@ -127,7 +127,7 @@ static Update prepare_update(Context *ctx, Share share) {
 static void commit_update(Context *ctx, Update *update) {
     if (update->grad) REPLACE(ctx, update->leaf->grad, update->grad);
     write_commit(ctx, update->write);
-    write_through(ctx, update->write.owner);
+    write_through(ctx, update->write);
     *update = (Update){0};
 }
 

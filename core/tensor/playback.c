@@ -161,7 +161,7 @@ static void commit_effects(Context *ctx, const Recording *r, Tensor *const *tens
         if (b->ends_as_leaf != b->is_leaf) tensor_set_leaf(ctx, tensors[i], b->ends_as_leaf);
         tensors[i]->was_leaf |= b->ends_once_leaf;
     }
-    FOR(i, r->bindings.count) write_through(ctx, effects[i].write.owner);
+    FOR(i, r->bindings.count) write_through(ctx, effects[i].write);
 }
 
 void outcome_commit(Context *ctx, const Recording *r, Tensor *const *tensors, Outcome outcome,

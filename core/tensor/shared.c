@@ -36,21 +36,25 @@ Node *unshared(Context *ctx, Node *node) {
 static void part_from_readers(Context *ctx, Tensor *owner) {
     Node *old = owner->shared;
     sweep(ctx);
-    if (old->object.refs == 1) return;
+    if (old->object.refs == 2) return; /* the owner's `shared` and `value` */
     Node *fresh = buffer_node(ctx, old, buffer_of(old), old->arg.order);
     node_become_buffer(ctx->graph, old, &copy_of(old)->object, old->arg.order);
     REPLACE(ctx, owner->shared, fresh);
+    REPLACE(ctx, owner->value, fresh);
 }
 
-void write_through(Context *ctx, Tensor *owner) {
-    if (!owner || !owner->shared || owner->value == owner->shared || ctx->recording) return;
+bool goes_through(const Context *ctx, Write write) {
+    return write.owner && write.owner->shared && !ctx->recording;
+}
+
+void write_through(Context *ctx, Write write) {
+    if (!goes_through(ctx, write) || write.node == write.owner->shared) return;
     ctx->has_changed_things = true;
     int held = ctx->held.count;
-    REPLACE(ctx, owner->value, unshared(ctx, realize_row_major(ctx, owner->value)));
-    unhold(ctx, held);
-    part_from_readers(ctx, owner);
-    Buffer *memory = buffer_of(owner->shared);
-    memory->device->backend->copy(memory->device, memory->memory, buffer_of(owner->value)->memory,
-                                  memory->bytes, ON_DEVICE);
-    REPLACE(ctx, owner->value, owner->shared);
+    Node *value = unshared(ctx, realize_row_major(ctx, write.node));
+    hold_only(ctx, held, 1, (Object *[]){&value->object});
+    part_from_readers(ctx, write.owner);
+    Buffer *memory = buffer_of(write.owner->shared);
+    memory->device->backend->copy(memory->device, memory->memory, buffer_of(value)->memory, memory->bytes,
+                                  ON_DEVICE);
 }

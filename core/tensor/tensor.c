@@ -231,7 +231,7 @@ Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_s
 void write_commit(Context *ctx, Write write) {
     if (write.tracked) set_tape(ctx, write.tracked, write.history);
     if (!write.owner) return;
-    REPLACE(ctx, write.owner->value, write.node);
+    if (!goes_through(ctx, write)) REPLACE(ctx, write.owner->value, write.node);
     write.owner->written = ++ctx->clock;
     write.owner->unread_since = write.unread_since < ctx->clock ? write.unread_since : ctx->clock;
 }

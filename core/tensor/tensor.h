@@ -115,8 +115,10 @@ int checked_dim(Context *ctx, const Node *tensor, int dim);
 
 /* `node`, or a copy of it if it is the host's memory, which no other tensor may have as its value. */
 Node *unshared(Context *ctx, Node *node);
-/* Follows the commit of a write, and sends it on to the host's memory if the owner borrows that. */
-void write_through(Context *ctx, Tensor *owner);
+/* Whether the write is to the host's memory, so that its commit leaves the value to write_through. */
+bool goes_through(const Context *ctx, Write write);
+/* Follows the commit of a write. If it fails, the tensor and the memory both keep the old elements. */
+void write_through(Context *ctx, Write write);
 
 /* create.c */
 

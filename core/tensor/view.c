@@ -88,7 +88,8 @@ int lg_assign(lg_context *ctx, const lg_handle *target, const lg_handle *value) 
     Tensor *tensor = tensor_of(ctx, target);
     if (tensor->parent) tensor_flush(ctx, tensor);
     Value written = operand(&call, value);
-    write_commit(ctx, write_prepare(ctx, tensor, written, call.unread_since));
-    write_through(ctx, owner_of(tensor));
+    Write write = write_prepare(ctx, tensor, written, call.unread_since);
+    write_commit(ctx, write);
+    write_through(ctx, write);
     return leave(ctx);
 }

@@ -1,16 +1,20 @@
 /* Memory runs out at each allocation of a small training run in turn. The call has to say so and change
  * nothing, so that making it again, as Lua does after a collection, ends in the same weights with nothing
- * leaked. */
+ * leaked. A job that runs out has failed for good, so it is started again. */
 #include "support_graph.h"
 #include "tensor/tensor.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_HANDLES = 128, ROWS = 4, COLUMNS = 3 };
+
+typedef enum { PLAIN, REPLAYED, IN_JOBS, WRITING_THROUGH } Way;
 
 typedef struct Run {
     Context *ctx;
     int device, failures, count;
+    Way way;
     lg_handle handles[MOST_HANDLES];
 } Run;
 
@@ -52,34 +56,78 @@ static lg_reference record(Run *run, const lg_handle *x, const lg_handle *w) {
         while (must_retry(run, lg_record_begin(run->ctx))) continue;
         TENSOR(argument, lg_record_argument, x);
         loss = descend(run, argument, w);
-    } while (must_retry(run, lg_record_end(run->ctx, &recording, 1, &loss, false)));
+    } while (must_retry(run, lg_record_end(run->ctx, &recording, 1, &loss, run->way == IN_JOBS)));
     return recording;
 }
 
-/* Three steps, of which the last `replays` are replayed. */
-static void train(Run *run, int replays, float *weights) {
+static void run_job(Run *run, const lg_reference *recording, const lg_handle *x, lg_handle *loss) {
+    for (int status = LG_FAILED; status != LG_OK; run->failures += status != LG_OK) {
+        lg_reference job = {0};
+        CALL(lg_job_start, &job, recording, &x, true);
+        while ((status = lg_job_finish(run->ctx, &job, &loss)) == LG_NO_MEMORY) run->failures++;
+        if (status != LG_OK) assert_contains(lg_message(run->ctx), "out of memory");
+        lg_drop_reference(&job);
+    }
+}
+
+/* Three steps. Jobs read their data from borrowed memory, by way of work that is still lazy. */
+static void train(Run *run, float *weights) {
     static const float initial[2 * COLUMNS] = {0.5F, -0.25F, 0.125F, 0.75F, 0.25F, -0.5F};
     CALL(lg_configure, &(lg_settings){.cc = getenv("LUAGRAD_CC"), .threads = 1});
     TENSOR(w, lg_from_host, run->device, FLOAT32, 2, DIMS(2, COLUMNS), initial);
     CALL(lg_set_requires_grad, w, true);
-    TENSOR(steps, lg_iota, run->device, FLOAT32, (int64_t)ROWS * COLUMNS);
+    float numbers[ROWS * COLUMNS];
+    FOR(i, COUNT(numbers)) numbers[i] = (float)i;
+    lg_reference loan = {0};
+    lg_handle *steps = &run->handles[run->count++];
+    if (run->way == IN_JOBS)
+        CALL(lg_borrow, steps, &loan, run->device, FLOAT32, 1, DIMS(COUNT(numbers)), numbers);
+    else
+        CALL(lg_iota, steps, run->device, FLOAT32, COUNT(numbers));
     TENSOR(flat, lg_unary, OP_SIN, steps);
     TENSOR(x, lg_reshape, flat, 2, DIMS(ROWS, COLUMNS));
-    FOR(i, 3 - replays) descend(run, x, w);
+    int plain_steps = run->way == PLAIN ? 3 : run->way == REPLAYED;
+    FOR(i, plain_steps) descend(run, x, w);
     lg_reference recording = record(run, x, w);
-    FOR(i, replays)
-        CALL(lg_replay, &recording, (const lg_handle *[]){x}, (lg_handle *[]){&run->handles[run->count + i]});
-    run->count += replays;
+    FOR(i, 3 - plain_steps) {
+        lg_handle *loss = &run->handles[run->count++];
+        if (run->way == IN_JOBS)
+            run_job(run, &recording, x, loss);
+        else
+            CALL(lg_replay, &recording, (const lg_handle *[]){x}, &loss);
+    }
     CALL(lg_read, w, weights, sizeof initial);
     lg_drop_reference(&recording);
+    lg_drop_reference(&loan);
+}
+
+/* A write to borrowed memory cannot be made twice, so running out is final once it has begun. It must still
+ * leave the memory wholly old or wholly new, and what read the old elements as it was. */
+static void write_to_borrowed(Run *run, float *doubled) {
+    static const float before[] = {1, 2, 3, 4, 5, 6}, after[] = {1, 4, 9, 16, 25, 36};
+    float shared[COUNT(before)];
+    memcpy(shared, before, sizeof shared);
+    lg_reference loan = {0};
+    TENSOR(x, lg_borrow, &loan, run->device, FLOAT32, 1, DIMS(COUNT(shared)), shared);
+    TENSOR(reader, lg_binary, OP_ADD, x, x);
+    TENSOR(squares, lg_binary, OP_MUL, x, x);
+    int status;
+    while ((status = lg_assign(run->ctx, x, squares)) == LG_NO_MEMORY) run->failures++;
+    if (status != LG_OK) assert_contains(lg_message(run->ctx), "out of memory");
+    assert_memory_equal(shared, status == LG_OK ? after : before, sizeof shared);
+    float seen[COUNT(shared)];
+    CALL(lg_read, x, seen, sizeof seen);
+    assert_memory_equal(seen, shared, sizeof shared);
+    CALL(lg_read, reader, doubled, sizeof shared);
+    lg_drop_reference(&loan);
 }
 
 /* Returns how many allocations the run asked for. */
-static int64_t train_failing_at(const char *device, int replays, int64_t fail_at, float *weights) {
+static int64_t run_failing_at(const char *device, Way way, int64_t fail_at, float *weights) {
     Ledger ledger = {.fail_at = fail_at};
-    Run run = {.device = lg_device_code(device)};
+    Run run = {.device = lg_device_code(device), .way = way};
     while (!(run.ctx = context_open(ledger_allocate, &ledger))) run.failures++;
-    train(&run, replays, weights);
+    (way == WRITING_THROUGH ? write_to_borrowed : train)(&run, weights);
     /* In the order that a Lua state may run its finalizers in. */
     lg_close(run.ctx);
     FOR(i, run.count) lg_drop(&run.handles[i]);
@@ -88,30 +136,39 @@ static int64_t train_failing_at(const char *device, int replays, int64_t fail_at
     return ledger.requests;
 }
 
-static void check_device(const char *device) {
-    float wanted[2 * COLUMNS], got[2 * COLUMNS];
-    int64_t requests = train_failing_at(device, 2, 0, wanted);
-    train_failing_at(device, 0, 0, got);
-    FOR(i, COUNT(got)) assert_float_equal(got[i], wanted[i], 1e-5F);
-    assert_true(requests > 100);
+static void check_each_failure(const char *device, Way way, float *wanted) {
+    float got[2 * COLUMNS];
+    int64_t requests = run_failing_at(device, way, 0, wanted);
+    assert_true(requests > 20);
     FOR(i, requests) {
-        train_failing_at(device, 2, i + 1, got);
-        assert_memory_equal(got, wanted, sizeof wanted);
+        run_failing_at(device, way, i + 1, got);
+        assert_memory_equal(got, wanted, sizeof got);
     }
 }
 
-static void interpreted_training_survives(void **state) {
-    (void)state;
-    check_device("interp");
+static void check_training(const char *device, Way way) {
+    float plain[2 * COLUMNS], got[2 * COLUMNS];
+    check_each_failure(device, way, got);
+    run_failing_at(device, PLAIN, 0, plain);
+    FOR(i, COUNT(got)) assert_float_equal(got[i], plain[i], 1e-5F);
 }
 
-static void compiled_training_survives(void **state) {
-    (void)state;
-    check_device("cpu");
+static void replays_survive(void **device) { check_training(*device, REPLAYED); }
+static void jobs_survive(void **device) { check_training(*device, IN_JOBS); }
+
+static void writes_to_borrowed_memory_survive(void **device) {
+    float doubled[2 * COLUMNS];
+    check_each_failure(*device, WRITING_THROUGH, doubled);
+    assert_memory_equal(doubled, ((float[]){2, 4, 6, 8, 10, 12}), sizeof doubled);
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(interpreted_training_survives),
-                                       cmocka_unit_test(compiled_training_survives)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(replays_survive, "interp"),
+        cmocka_unit_test_prestate(replays_survive, "cpu"),
+        cmocka_unit_test_prestate(jobs_survive, "interp"),
+        cmocka_unit_test_prestate(jobs_survive, "cpu"),
+        cmocka_unit_test_prestate(writes_to_borrowed_memory_survive, "cpu"),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
