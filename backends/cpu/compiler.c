@@ -5,6 +5,7 @@
 #include "cpu/child.h"
 #include "os/files.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,12 +29,17 @@ static const char *const options[] = {
     "-fno-tree-slp-vectorize",
     "-fno-unroll-loops",
 #if defined(__x86_64__)
-    "-march=native",
     "-mprefer-vector-width=512",
-#elif defined(__aarch64__)
-    "-mcpu=native",
 #endif
 };
+
+#if defined(__x86_64__)
+#define THIS_PROCESSOR "-march=native"
+#elif defined(__aarch64__)
+#define THIS_PROCESSOR "-mcpu=native"
+#else
+#define THIS_PROCESSOR NULL
+#endif
 
 Digest digest_compiler_options(Digest before) {
     FOR(i, COUNT(options)) before = digest_string(before, options[i]);
@@ -93,8 +99,19 @@ bool compiler_find(Compiler *compiler, const char *name) {
 
 /* Running */
 
+Compilation compilation_of(Context *ctx, const char *folder, Text source) {
+    DigestName name = digest_name(digest_bytes((Digest){0}, source.at, source.length));
+    Compilation compilation = {.source_path = arena_format(&ctx->scratch, "%s/%s.c", folder, name.at),
+                               .library_path = arena_format(&ctx->scratch, "%s/%s.so", folder, name.at),
+                               .processor = THIS_PROCESSOR};
+    if (!file_write(compilation.source_path, source.at, source.length))
+        fail(ctx, "cannot write kernels to %s: %s", folder, strerror(errno));
+    return compilation;
+}
+
 static Process *start(Context *ctx, const Compiler *compiler, Compilation compilation, const char *folder) {
-    const char *files[] = {compilation.source_path, "-o", compilation.library_path, "-lm", NULL};
+    const char *files[] = {compilation.source_path, "-o", compilation.library_path, "-lm",
+                           compilation.processor,   NULL};
     const char *arguments[1 + COUNT(options) + COUNT(files)] = {compiler->path};
     FOR(i, COUNT(options)) arguments[1 + i] = options[i];
     FOR(i, COUNT(files)) arguments[1 + COUNT(options) + i] = files[i];

@@ -18,7 +18,11 @@ Digest digest_compiler_options(Digest before);
 
 typedef struct Compilation {
     const char *source_path, *library_path;
+    const char *processor; /* the option that says what to compile for */
 } Compilation;
+
+/* Writes the source into `folder`, to be compiled for this processor. */
+Compilation compilation_of(Context *ctx, const char *folder, Text source);
 
 /* Runs all the compilations at once, with their intermediate files in `folder`, and waits for them. Fails
  * with the compiler's output if any does. */

@@ -3,12 +3,14 @@
  * what is cached, so a seeded run repeats bit for bit. */
 #include "codegen/program.h"
 #include "cpu/batch.h"
+#include "cpu/packing.h"
 #include "cpu/toolchain.h"
 #include "interp/interpreter.h"
 #include "runtime/device.h"
 #include "schedule/access.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 /* In simple instructions, which take the interpreter a few nanoseconds each. */
 enum { WORTH_COMPILING = 1 << 23, COST_OF_A_CALL = 200 };
@@ -19,6 +21,7 @@ typedef struct Cpu {
     Pool *pool;
     Toolchain *toolchain;
     int threads;
+    bool is_being_packed;
     size_t scratch_bytes; /* the most that any compiled kernel has needed */
     Interpreter interpreter;
 } Cpu;
@@ -50,6 +53,7 @@ static void configure(Device *device) {
     toolchain_free(ctx, cpu->toolchain);
     cpu->toolchain = toolchain;
     cpu->target = cpu_target();
+    cpu->is_being_packed = getenv(NOTES_VARIABLE) != NULL;
     if (ctx->settings.debug >= 1)
         report(ctx, "cpu: %d threads, %d vectors of %d bytes, %" PRId64 " KB of L2", threads,
                cpu->target.vector_registers, cpu->target.vector_bytes, cpu->target.l2_bytes >> 10);
@@ -76,9 +80,9 @@ static CpuKernel *state_of(Context *ctx, Node *kernel) {
     return (CpuKernel *)kernel->payload;
 }
 
-static Build generate(Cpu *cpu, Node *kernel) {
-    Context *ctx = cpu->device.ctx;
-    Program *program = lower_kernel(ctx, &cpu->target, kernel);
+/* Also notes in the kernel's state how this source has to be launched. */
+static const char *generate(Context *ctx, const Target *target, Node *kernel) {
+    Program *program = lower_kernel(ctx, target, kernel);
     const char *source = arena_format(&ctx->scratch, "%s", render_program(program, &gnu_dialect));
     if (ctx->settings.debug >= 3)
         report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), program->notes.at,
@@ -87,13 +91,39 @@ static Build generate(Cpu *cpu, Node *kernel) {
     state_of(ctx, kernel)->tasks = program->tasks;
     state_of(ctx, kernel)->scratch_bytes = program->scratch_bytes;
     arena_clear(&ctx->workbench);
-    return (Build){.source = source};
+    return source;
+}
+
+/* Whatever its tier, since a longer run than this one may come to want it compiled. */
+static void note_for_pack(Context *ctx, Node *kernel) {
+    const char *folder = getenv(NOTES_VARIABLE);
+    FOR(i, folder ? BASELINES : 0)
+        packing_note(ctx, folder, &baselines[i], generate(ctx, &baselines[i].target, kernel));
+}
+
+static bool find_in_packs(Context *ctx, Node *kernel) {
+    CpuKernel *state = state_of(ctx, kernel);
+    for (const Pack *pack = packs_of(ctx); pack && !state->function; pack = pack->earlier) {
+        const char *source = generate(ctx, &pack->baseline->target, kernel);
+        state->function = library_kernel(pack->library, pack_key(pack->baseline, source));
+    }
+    return state->function != NULL;
+}
+
+/* Returns the kernels that are left. */
+static Nodes take_packed(Context *ctx, Nodes kernels) {
+    Nodes left = {0};
+    EACH(kernel, kernels)
+        if (!find_in_packs(ctx, *kernel)) PUSH(&ctx->scratch, left, *kernel);
+    if (left.count < kernels.count && ctx->settings.debug >= 1)
+        report(ctx, "took %d of %d kernels from a pack", kernels.count - left.count, kernels.count);
+    return left;
 }
 
 static void compile(Cpu *cpu, Nodes kernels) {
     Context *ctx = cpu->device.ctx;
     Build *builds = NEW(&ctx->scratch, Build, kernels.count);
-    FOR(i, kernels.count) builds[i] = generate(cpu, kernels.at[i]);
+    FOR(i, kernels.count) builds[i].source = generate(ctx, &cpu->target, kernels.at[i]);
     toolchain_build(ctx, cpu->toolchain, gnu_dialect.prelude, builds, kernels.count);
     FOR(i, kernels.count) {
         CpuKernel *state = state_of(ctx, kernels.at[i]);
@@ -121,6 +151,8 @@ static bool wants_compiled(const CpuKernel *state, bool replayed) { return repla
 static void prepare(Device *device, Nodes kernels, bool replayed) {
     Cpu *cpu = (Cpu *)device;
     Context *ctx = device->ctx;
+    EACH(kernel, kernels)
+        if (cpu->is_being_packed && !(*kernel)->payload) note_for_pack(ctx, *kernel);
     if (!replayed) promote_if_due(ctx, kernels);
     Nodes waiting = {0};
     Map seen = {0};
@@ -130,7 +162,7 @@ static void prepare(Device *device, Nodes kernels, bool replayed) {
         if (!map_get(&seen, *kernel)) PUSH(&ctx->scratch, waiting, *kernel);
         map_put(&ctx->scratch, &seen, *kernel, *kernel);
     }
-    if (waiting.count) compile(cpu, waiting);
+    if (waiting.count) compile(cpu, take_packed(ctx, waiting));
     EACH(kernel, kernels) {
         CpuKernel *state = state_of(ctx, *kernel);
         cpu->scratch_bytes = max64((int64_t)cpu->scratch_bytes, state->scratch_bytes);

@@ -5,9 +5,6 @@
 #include "runtime/digest.h"
 #include "runtime/pool.h"
 
-/* A kernel's symbol is this followed by the name of its key. */
-#define KERNEL_PREFIX "k_"
-
 typedef struct Library {
     Object object;
     Loaded loaded;
@@ -15,4 +12,9 @@ typedef struct Library {
 
 /* A library that is held until the call returns, or NULL with the reason in loader_error. */
 Library *library_open(Context *ctx, const char *path);
+Library *library_open_bytes(Context *ctx, const void *bytes, size_t size);
 KernelFunction *library_kernel(const Library *library, Digest key); /* NULL when it has no such kernel */
+
+/* The source of a library: a prelude, and then kernels, each of which defines a function named KERNEL. */
+Text library_source(Arena *arena, const char *prelude);
+void library_source_add(Text *text, Digest key, const char *kernel);

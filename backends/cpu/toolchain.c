@@ -5,6 +5,7 @@
 
 #include "cpu/compiler.h"
 #include "cpu/library.h"
+#include "cpu/pack.h"
 #include "cpu/processor.h"
 #include "runtime/disk_cache.h"
 
@@ -17,7 +18,7 @@ enum { MAX_FILES = 32 }; /* each compiler takes about 100 MB */
 struct Toolchain {
     const char *cc, *cache_dir; /* in `names`, or NULL */
     Compiler compiler;
-    bool has_compiler, warned_of_compiler, warned_of_cache;
+    bool has_compiler, warned_of_cache;
     Digest platform; /* of the options and the processor */
     char names[];
 };
@@ -142,22 +143,10 @@ static const char *make_work_folder(Batch *batch) {
          cache_problem, parent, strerror(cause));
 }
 
-/* The line marks make the compiler's messages count from the start of each kernel's own source. */
 static Compilation write_source(Batch *batch, const char *folder, Requests requests) {
-    Arena *arena = &batch->ctx->scratch;
-    Text text = {.arena = arena};
-    text_add(&text, "#line 1 \"prelude\"\n%s\n", batch->prelude);
-    EACH(request, requests) {
-        DigestName name = digest_name((*request)->key);
-        text_add(&text, "#define KERNEL " KERNEL_PREFIX "%s\n", name.at);
-        text_add(&text, "#line 1 \"" KERNEL_PREFIX "%s\"\n%s\n#undef KERNEL\n", name.at, (*request)->source);
-    }
-    DigestName name = digest_name(digest_bytes((Digest){0}, text.at, text.length));
-    Compilation compilation = {.source_path = arena_format(arena, "%s/%s.c", folder, name.at),
-                               .library_path = arena_format(arena, "%s/%s.so", folder, name.at)};
-    if (!file_write(compilation.source_path, text.at, text.length))
-        fail(batch->ctx, "cannot write kernels to %s: %s", folder, strerror(errno));
-    return compilation;
+    Text text = library_source(&batch->ctx->scratch, batch->prelude);
+    EACH(request, requests) library_source_add(&text, (*request)->key, (*request)->source);
+    return compilation_of(batch->ctx, folder, text);
 }
 
 /* Prefers the cache's copy, which a profiler can still read afterwards. Either folder may forbid running
@@ -204,20 +193,26 @@ static void find_compiler(Context *ctx, Toolchain *toolchain) {
         fail(ctx, "cannot find the C compiler '%s', which the cc setting (LUAGRAD_CC) names", toolchain->cc);
 }
 
-static void warn_once(Batch *batch) {
+/* Whatever is built here was not in a pack. A developer's own compiler would hide that, so it is always said.
+ */
+static void warn_once(Batch *batch, bool any_missing) {
     Toolchain *toolchain = batch->toolchain;
-    if (!toolchain->has_compiler && !toolchain->warned_of_compiler) {
-        toolchain->warned_of_compiler = true;
-        report(batch->ctx, "warning: no C compiler was found, so kernels are interpreted, which is slow; "
-                           "install clang or gcc, or set LUAGRAD_CC");
-    }
-    if (toolchain->has_compiler && batch->cache.problem && !toolchain->warned_of_cache) {
+    bool interprets = any_missing && !toolchain->has_compiler;
+    if (packs_of(batch->ctx))
+        report_once(batch->ctx,
+                    "warning: the pack of kernels lacks some that this program needs, so they are %s; "
+                    "make it again with `luagrad cache pack`",
+                    toolchain->has_compiler ? "compiled here" : "interpreted, which is slow");
+    else if (interprets)
+        report_once(batch->ctx,
+                    "warning: no C compiler was found, so kernels are interpreted, which is slow; "
+                    "install clang or gcc, or set LUAGRAD_CC");
+    if (any_missing && toolchain->has_compiler && batch->cache.problem && !toolchain->warned_of_cache) {
         toolchain->warned_of_cache = true;
-        report(batch->ctx,
-               "warning: cannot keep kernels in the cache (%s), so each run compiles them in a temporary "
-               "folder; "
-               "LUAGRAD_CACHE_DIR chooses another cache",
-               batch->cache.problem);
+        report_once(batch->ctx,
+                    "warning: cannot keep kernels in the cache (%s), so each run compiles them in a "
+                    "temporary folder; LUAGRAD_CACHE_DIR chooses another cache",
+                    batch->cache.problem);
     }
 }
 
@@ -237,7 +232,7 @@ void toolchain_build(Context *ctx, Toolchain *toolchain, const char *prelude, Bu
                batch.cache.folder, (seconds_now() - start) * 1e3);
     bool compiles = missing.count > 0 && toolchain->has_compiler;
     if (compiles) compile(&batch, missing);
-    if (missing.count > 0) warn_once(&batch);
+    warn_once(&batch, missing.count > 0);
     if (compiles || loaded > 0) ctx->state.compiles++;
 
     FOR(i, count) {

@@ -46,25 +46,61 @@ typedef struct lg_info {
     double shape[LG_MAX_DIMS];
 } lg_info;
 
+/* A recording as C source, which defines
+ *
+ *   static int run(void *workspace, void *weights, void *const *tensors)
+ *
+ * for the arguments and then the results. It returns 0, or the number from 1 of a check that failed. */
+typedef struct lg_exported {
+    const char *code;
+    const uint8_t *weights;
+    double weight_bytes, workspace_bytes;
+    int checks;
+    const char **messages; /* of the checks, as lg_require took them */
+} lg_exported;
+
 /* The context */
 
 LG_API lg_context *lg_open(void); /* NULL when memory has run out */
 LG_API void lg_close(lg_context *ctx);
 LG_API lg_state *lg_state_of(lg_context *ctx);
 LG_API const char *lg_message(lg_context *ctx);
+LG_API void lg_log(lg_context *ctx, const char *message);
 LG_API int lg_configure(lg_context *ctx, const lg_settings *settings);
 LG_API int lg_default_threads(void);
 /* Frees what dropped handles held. A call that returns a status does so too, as it ends. */
 LG_API void lg_sweep(lg_context *ctx);
 LG_API int lg_synchronize(lg_context *ctx);
 /* While set, the next work that can stop without harm fails with "interrupted!", and clears it. Safe to call
- * from a signal handler. */
-LG_API void lg_interrupt(lg_context *ctx, bool set);
+ * from a signal handler. Returns whether it was set. */
+LG_API bool lg_interrupt(lg_context *ctx, bool set);
 
 /* Codes for names, or -1. Dtypes and devices have their public names; graph/ops.h lists the ops. */
 LG_API int lg_op_code(const char *name);
 LG_API int lg_dtype_code(const char *name);
 LG_API int lg_device_code(const char *name);
+
+/* The kernel cache, and packs of kernels */
+
+typedef struct lg_cache_summary {
+    char folder[4096];
+    double kernels, binaries, bytes;
+} lg_cache_summary;
+
+typedef struct lg_pack_section {
+    const char *level; /* NULL if it is damaged */
+    double kernels, bytes;
+    bool runs_here;
+} lg_pack_section;
+
+LG_API int lg_cache_survey(lg_context *ctx, lg_cache_summary *summary, bool clear);
+/* Runs `command` and packs its kernels. Both lists end in NULL, and no levels stands for all. */
+LG_API int lg_pack_make(lg_context *ctx, const char *path, const char *const *levels,
+                        const char *const *command);
+/* LG_MISMATCH past the last section. */
+LG_API int lg_pack_describe(lg_context *ctx, const char *pack, size_t size, int index,
+                            lg_pack_section *section);
+LG_API int lg_pack_load(lg_context *ctx, const char *pack, size_t size, const char **level);
 
 /* Handles */
 
@@ -212,6 +248,13 @@ LG_API bool lg_replay_fits(lg_context *ctx, const lg_reference *recording, const
 /* Returns LG_MISMATCH where lg_replay_fits would say no. `results` are empty handles. */
 LG_API int lg_replay(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments,
                      lg_handle *const *results);
+/* Translates a deferred recording that has results and no other effect. `out` keeps `exported` valid. */
+LG_API int lg_export(lg_context *ctx, lg_reference *out, lg_exported *exported, const lg_reference *recording,
+                     const lg_handle *const *arguments);
+
+/* Makes a folder and any missing parents. */
+LG_API int lg_make_folder(lg_context *ctx, const char *path);
+
 /* Jobs: replays on another thread, one after the other. A job takes its inputs as they are when it starts,
  * and changes nothing until it is finished. */
 

@@ -28,6 +28,7 @@ void context_release(Context *ctx) {
     lg_record_cancel(ctx);
     background_close(ctx);
     runtime_close(ctx);
+    release(ctx, ctx->packs);
     sweep(ctx);
     if (ctx->graph) graph_free(ctx->graph);
     rule_cache_free(ctx);
@@ -40,8 +41,9 @@ lg_context *lg_open(void) { return context_open(NULL, NULL); }
 void lg_close(lg_context *ctx) { context_release(ctx); }
 lg_state *lg_state_of(lg_context *ctx) { return &ctx->state; }
 const char *lg_message(lg_context *ctx) { return ctx->message; }
+void lg_log(lg_context *ctx, const char *message) { report(ctx, "%s", message); }
 int lg_default_threads(void) { return pool_default_threads(); }
-void lg_interrupt(lg_context *ctx, bool set) { ctx->interrupted = set; }
+bool lg_interrupt(lg_context *ctx, bool set) { return atomic_exchange(&ctx->interrupted, set); }
 
 void lg_sweep(lg_context *ctx) {
     background_reap(ctx);

@@ -62,18 +62,46 @@ struct lg_info {
   double shape[16];
 };
 typedef struct lg_info lg_info;
+struct lg_exported {
+  const char *code;
+  const uint8_t *weights;
+  double weight_bytes;
+  double workspace_bytes;
+  int checks;
+  const char **messages;
+};
+typedef struct lg_exported lg_exported;
 lg_context *lg_open(void);
 void lg_close(lg_context *ctx);
 lg_state *lg_state_of(lg_context *ctx);
 const char *lg_message(lg_context *ctx);
+void lg_log(lg_context *ctx, const char *message);
 int lg_configure(lg_context *ctx, const lg_settings *settings);
 int lg_default_threads(void);
 void lg_sweep(lg_context *ctx);
 int lg_synchronize(lg_context *ctx);
-void lg_interrupt(lg_context *ctx, _Bool set);
+_Bool lg_interrupt(lg_context *ctx, _Bool set);
 int lg_op_code(const char *name);
 int lg_dtype_code(const char *name);
 int lg_device_code(const char *name);
+struct lg_cache_summary {
+  char folder[4096];
+  double kernels;
+  double binaries;
+  double bytes;
+};
+typedef struct lg_cache_summary lg_cache_summary;
+struct lg_pack_section {
+  const char *level;
+  double kernels;
+  double bytes;
+  _Bool runs_here;
+};
+typedef struct lg_pack_section lg_pack_section;
+int lg_cache_survey(lg_context *ctx, lg_cache_summary *summary, _Bool clear);
+int lg_pack_make(lg_context *ctx, const char *path, const char *const *levels, const char *const *command);
+int lg_pack_describe(lg_context *ctx, const char *pack, size_t size, int index, lg_pack_section *section);
+int lg_pack_load(lg_context *ctx, const char *pack, size_t size, const char **level);
 void lg_drop(lg_handle *handle);
 void lg_drop_all(lg_context *ctx, int count, lg_handle *handles);
 void lg_drop_reference(lg_reference *reference);
@@ -139,6 +167,9 @@ int lg_replay_compile(lg_context *ctx, const lg_reference *recording);
 _Bool lg_replay_fits(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments);
 int lg_replay(lg_context *ctx, const lg_reference *recording, const lg_handle *const *arguments,
   lg_handle *const *results);
+int lg_export(lg_context *ctx, lg_reference *out, lg_exported *exported, const lg_reference *recording,
+  const lg_handle *const *arguments);
+int lg_make_folder(lg_context *ctx, const char *path);
 int lg_job_start(lg_context *ctx, lg_reference *out, const lg_reference *recording, const lg_handle *const *arguments,
   _Bool runs);
 _Bool lg_job_done(lg_context *ctx, const lg_reference *job);
