@@ -58,6 +58,28 @@ describe("the library", function()
     local output = system.run("LUAGRAD_LIBRARY=/nowhere/lib.so " .. STOCK .. [['require("luagrad")']])
     assert.matches("cannot load .* Tried:\n  /nowhere/lib.so", output)
   end)
+
+  it("lists each place where a copy of the modules looked", function()
+    local folder = system.make_folder()
+    finally(function()
+      system.remove_folder(folder)
+    end)
+    local command = "cp -rL %s/lua/luagrad %s && cd %s && rm luagrad/*.so && "
+      .. "LUA_PATH='./?.lua;./?/init.lua' LUA_CPATH='/nowhere/?.so' luajit -lluagrad -e ''"
+    local output = system.run(command:format(system.BUILD, system.quote(folder), system.quote(folder)))
+    for _, place in ipairs({ "the process itself", "./luagrad/libluagrad.so", "/nowhere/libluagrad.so" }) do
+      assert.matches("\n  " .. place .. " (", output, 1, true)
+    end
+  end)
+
+  it("works in a finalizer that is older than itself, as the state closes", function()
+    local output = system.run(STOCK .. system.quote([[
+      last = newproxy(true)
+      getmetatable(last).__gc = function() print(lg.ones(3):cumsum(1):sum():item()) end
+      lg = require("luagrad")
+    ]]))
+    assert.are.equal("6\n", output)
+  end)
 end)
 
 describe("settings", function()

@@ -107,20 +107,17 @@ function handles.are_due()
   return not canary[1] or ripe[1] ~= nil
 end
 
--- Looked up now, since the library's namespace is finalized before `close` runs.
-local drop_all, drop_reference, close_context = C.lg_drop_all, C.lg_drop_reference, C.lg_close
-
 local function close()
   context.closed = true
   for _, batches in ipairs({ young, ripe, { open } }) do
     for _, batch in ipairs(batches) do
-      drop_all(context.pointer, batch.count, batch.copies)
+      C.lg_drop_all(context.pointer, batch.count, batch.copies)
     end
   end
   for _, cell in ipairs(cells) do
-    drop_reference(cell)
+    C.lg_drop_reference(cell)
   end
-  close_context(context.pointer)
+  C.lg_close(context.pointer)
 end
 
 local newproxy = newproxy

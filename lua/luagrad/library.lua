@@ -38,9 +38,14 @@ local function other_places()
   return places
 end
 
+-- Looking up every function turns away a library of another version. It also keeps them usable by the finalizers that
+-- a closing state runs after the namespace's own.
 local function open(place)
   local C = place == PROCESS and ffi.C or ffi.load(place)
-  return C.lg_open and C
+  for name in require("luagrad.cdef"):gmatch("[ *](lg_[%w_]+)%(") do
+    assert(C[name])
+  end
+  return C
 end
 
 local function first_that_opens(places, failures)
@@ -49,7 +54,8 @@ local function first_that_opens(places, failures)
     if ok then
       return result
     end
-    failures[#failures + 1] = ("  %s (%s)"):format(place, tostring(result):match("[^:]*$"):sub(2))
+    local cause = tostring(result):match("undefined symbol.*") or tostring(result):match("[^:]*$"):sub(2)
+    failures[#failures + 1] = ("  %s (%s)"):format(place, cause)
   end
 end
 

@@ -32,7 +32,7 @@ static void assert_refused(lua_State *L, int status, const char *message) {
 
 static void floats_are_copied_in_and_out(void **state) {
     (void)state;
-    float in[] = {1, 2, 3, 4, 5, 6}, out[6];
+    float in[] = {1, 2, 3, 4, 5, 6}, out[6] = {0};
     assert_int_equal(luagrad_push_floats(engine.L, in, 2, (int64_t[]){2, 3}), 0);
     lua_setglobal(engine.L, "x");
     in[0] = 100;
