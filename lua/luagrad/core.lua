@@ -125,10 +125,8 @@ end
 
 ---@return ffi.cdata* data, integer[] shape, integer[] strides, luagrad.DType
 function core.describe_dlpack(managed)
-  local found, shape, strides =
-    ffi.new("lg_strided"), --[[@as any]]
-    {},
-    {}
+  local found = ffi.new("lg_strided") --[[@as any]]
+  local shape, strides = {}, {}
   call.lg_dlpack_describe(managed, found)
   for dim = 1, found.ndim do
     shape[dim], strides[dim] = found.shape[dim - 1], found.strides[dim - 1]

@@ -11,7 +11,8 @@ local floats = {}
 local Sizes = ffi.typeof("const int64_t *")
 
 local function shape_at(address, ndim)
-  local sizes, shape = ffi.cast(Sizes, address), {}
+  local sizes = ffi.cast(Sizes, address) --[[@as any]]
+  local shape = {}
   if ndim < 0 or ndim > core.MAX_DIMS then
     errors.raise("a tensor has 0 to %d dims, not %d", core.MAX_DIMS, ndim)
   elseif ndim > 0 and sizes == nil then

@@ -30,6 +30,7 @@ local function is_pointer(value)
 end
 
 -- An array knows its size, which a pointer does not.
+---@return ffi.cdata*
 local function checked_pointer(value, byte_count)
   if not is_pointer(value) then
     errors.raise("expected an FFI pointer or array, or a light userdata, not %s", check.show(value))
@@ -41,7 +42,7 @@ local function checked_pointer(value, byte_count)
   elseif is_array and (ffi.sizeof(value) or math.huge) < byte_count then
     errors.raise("the array has %d bytes, and this needs %.0f", ffi.sizeof(value), byte_count)
   end
-  return pointer
+  return pointer --[[@as ffi.cdata*]]
 end
 
 local function byte_count_of(shape, dtype)
