@@ -77,7 +77,7 @@ static const char *as_element(Renderer *r, DType dtype, const char *value) {
 }
 
 static const char *repeated(Renderer *r, DType dtype, const char *value) {
-    const char *elements[MOST_LANES];
+    const char *elements[MOST_LANES] = {0};
     FOR(lane, r->p->lanes) elements[lane] = value;
     return vector_of(r, dtype, elements);
 }
