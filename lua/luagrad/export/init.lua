@@ -39,7 +39,7 @@ local parse = options.define({ name = { check_name, "model" }, dir = { check_fol
 ---local function ship()
 ---  return lg.export(policy:eval(), { lg.zeros(1, 4) }, { name = "policy", dir = "out" })
 ---end
----lg.export(lg.randn_like, { lg.zeros(4) }) --> error: draws random numbers
+---lg.export(function() return lg.randn(4) end, {}) --> error: draws random numbers
 ---```
 ---@param fn function|table
 ---@param examples (luagrad.Tensor|table)[] an example of each argument
