@@ -123,6 +123,7 @@ static void finish(Context *ctx, const Compiler *compiler, Compilation compilati
     char cause[64] = "it wrote no library", output[sizeof ctx->message];
     FileInfo library;
     if (process_wait(child, cause, sizeof cause) && file_info(compilation.library_path, &library)) return;
+    stop_if_interrupted(ctx); /* Ctrl-C ends the compiler too */
     int length = (int)process_output(child, output, sizeof output);
     while (length > 0 && output[length - 1] == '\n') length--;
     fail(ctx, "the C compiler %s failed (%s)%s%.*s", compiler->path, cause, length ? ":\n" : "", length,

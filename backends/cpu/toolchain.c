@@ -5,7 +5,7 @@
 
 #include "cpu/compiler.h"
 #include "cpu/library.h"
-#include "cpu/pack.h"
+#include "cpu/packing.h"
 #include "cpu/processor.h"
 #include "runtime/disk_cache.h"
 
@@ -198,7 +198,7 @@ static void find_compiler(Context *ctx, Toolchain *toolchain) {
 static void warn_once(Batch *batch, bool any_missing) {
     Toolchain *toolchain = batch->toolchain;
     bool interprets = any_missing && !toolchain->has_compiler;
-    if (packs_of(batch->ctx))
+    if (packs_of(batch->ctx) && !getenv(NOTES_VARIABLE))
         report_once(batch->ctx,
                     "warning: the pack of kernels lacks some that this program needs, so they are %s; "
                     "make it again with `luagrad cache pack`",

@@ -62,7 +62,7 @@ size_t process_output(const Process *process, char *text, size_t room) {
 }
 
 void process_close(Process *process) {
-    char cause[1];
+    char cause[64];
     process_wait(process, cause, sizeof cause);
     if (process->captured) close(process->output);
 }

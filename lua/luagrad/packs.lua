@@ -43,7 +43,7 @@ end
 ---any tensor work. It returns the level of processor that it chose, such as `"x86-64-v3"`. If the pack is missing,
 ---damaged or for other processors, it returns nil and the reason, and everything still runs.
 ---```lua
----lg.load_kernels("absent.pack") --> nil, absent.pack: No such file or directory
+---lg.load_kernels("absent.pack") --> nil, "absent.pack: No such file or directory"
 ---```
 ---@param pack string
 ---@return string? level, string? problem

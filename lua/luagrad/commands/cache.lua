@@ -1,4 +1,4 @@
--- Lists or clears the kernel cache, or packs a program's kernels for machines with no compiler.
+-- `luagrad cache`: lists or clears the kernel cache, or packs a program's kernels for machines with no compiler.
 
 local context = require("luagrad.context")
 local ffi = require("ffi")
@@ -57,9 +57,8 @@ local function list_pack(path)
   if not contents then
     return refuse(problem)
   end
-  local section, code =
-    ffi.new("lg_pack_section"), --[[@as any]]
-    0
+  local section = ffi.new("lg_pack_section") --[[@as any]]
+  local code = 0
   for index = 0, math.huge do
     local status, cause = packs.try("lg_pack_describe", contents, #contents, index, section)
     if status ~= context.C.LG_OK then
