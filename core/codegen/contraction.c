@@ -10,8 +10,6 @@
  * columns past the end are computed on harmless values and never stored. */
 #include "codegen/tiling.h"
 
-#include <inttypes.h>
-
 typedef struct Lowering {
     Program *p;
     Graph *g;
@@ -24,17 +22,6 @@ typedef struct Lowering {
     Node *k_start, *k_length; /* of the loop that is cut */
     Node *k_trips[MAX_LOOPS];
 } Lowering;
-
-/* Puts the digits of `flat` in place of the axis's loops. */
-static Node *along(Graph *g, Node *root, const Axis *axis, Node *flat) {
-    Node *digits[MAX_LOOPS];
-    for (int i = axis->loops.count; i--;) {
-        Node *size = axis->loops.at[i]->src[0];
-        digits[i] = i ? mod(g, flat, size) : flat;
-        flat = idiv(g, flat, size);
-    }
-    return substitute(g, root, axis->loops.count, axis->loops.at, digits);
-}
 
 /* An operand for the open trips of k and the task's batch. */
 static Node *at_k(const Lowering *l, Node *operand) {
@@ -221,11 +208,7 @@ void lower_contraction(Program *p, Node *kernel, Node *sum) {
     l.packed_b = program_scratch(p, sum->dtype, t.k_block * t.n_block);
     l.packed_a = program_scratch(p, sum->dtype, t.packs_a ? t.k_block * t.rows : 0);
     l.results = program_scratch(p, sum->dtype, (t.one_k_block ? t.rows : t.m_block) * t.n_block);
-    text_add(&p->notes,
-             "%" PRId64 " contractions of %" PRId64 " x %" PRId64 " x %.0f in blocks of %" PRId64
-             " x %" PRId64 " x %" PRId64 " and tiles of %d x %" PRId64 "%s",
-             t.batch.size->max, t.m.size->max, t.n.size->max, nest_volume(t.k), t.m_block, t.n_block,
-             t.k_block, t.rows, l.width, t.packs_a ? ", both packed" : "");
+    tiling_describe(p, &t);
 
     Node *packed = program_declare(p, integer(g, -1), false), *block = open_task(&l), *is_first, *is_last;
     open_k_blocks(&l, &is_first, &is_last);

@@ -35,3 +35,31 @@ typedef struct Dialect {
 extern const Dialect gnu_dialect;
 /* C99 for any compiler, with vectors of 16 bytes and one thread. */
 extern const Dialect portable_dialect;
+extern const Dialect opencl_dialect;
+
+/* SORT for a GPU's prelude, which defines FUNCTION to qualify one. It is a merge sort in which each member of
+ * the team makes one stretch of every pass, and finds where that starts in the two runs by bisection. */
+// clang-format off
+#define TEAM_SORT \
+    "typedef struct { u64 key, position; } Pair;\n" \
+    "FUNCTION void merge_stretch(GLOBAL Pair *from, GLOBAL Pair *to, i64 n, i64 run, i64 k, i64 stop) {\n" \
+    "    while (k < stop) {\n" \
+    "        i64 start = k & -(2 * run), middle = n - start < run ? n : start + run;\n" \
+    "        i64 end = n - middle < run ? n : middle + run, i = k - (end - middle), high = k < middle ? k : middle;\n" \
+    "        for (i = i < start ? start : i; i < high;) {\n" \
+    "            i64 probe = (i + high) / 2;\n" \
+    "            if (from[probe].key <= from[middle + k - probe - 1].key) i = probe + 1; else high = probe;\n" \
+    "        }\n" \
+    "        for (i64 j = middle + k - i; k < end && k < stop; k++)\n" \
+    "            to[k] = from[j == end || (i < middle && from[i].key <= from[j].key) ? i++ : j++];\n" \
+    "    }\n" \
+    "}\n" \
+    "#define SORT(pairs, n, member, team) { \\\n" \
+    "    GLOBAL Pair *here = (GLOBAL Pair *)pairs; \\\n" \
+    "    i64 share = (n + team - 1) / team, first = member * share, stop = n - first < share ? n : first + share; \\\n" \
+    "    for (i64 run = 1; run < n; run *= 4) { \\\n" \
+    "        BARRIER; merge_stretch(here, here + n, n, run, first, stop); \\\n" \
+    "        BARRIER; merge_stretch(here + n, here, n, 2 * run, first, stop); \\\n" \
+    "    } \\\n" \
+    "    BARRIER; }\n"
+// clang-format on

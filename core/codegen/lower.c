@@ -1,6 +1,6 @@
 /* Lowers a kernel as nested loops: the outer ones are cut into tasks, and the innermost runs in vectors where
  * that pays. Stores of an outer level follow the loops inside it. */
-#include "codegen/lower.h"
+#include "codegen/gpu.h"
 
 enum { MOST_TASKS = 64, WORK_PER_TASK = 1 << 16, MOST_COPIES = 4 };
 
@@ -22,12 +22,10 @@ void load_ahead(Program *p, Node *root) {
             program_compute(p, *load);
 }
 
-static int depth_of(const Node *store) { return store->src[2]->count; }
-
 Node *store_operands(Graph *g, const Node *kernel, int depth) {
     Nodes operands = {0};
     FOR(i, kernel->count)
-        if (depth_of(kernel->src[i]) == depth)
+        if (store_depth(kernel->src[i]) == depth)
             FOR(j, 2) PUSH(g->arena, operands, kernel->src[i]->src[j]);
     return tuple(g, operands.count, operands.at);
 }
@@ -37,7 +35,7 @@ void lower_stores(Program *p, const Node *kernel, int depth, Node *operands, Nod
     for (int i = 1; i < operands->count; i += 2) program_compute(p, operands->src[i]);
     FOR(i, kernel->count) {
         const Node *store = kernel->src[i];
-        if (depth_of(store) != depth) continue;
+        if (store_depth(store) != depth) continue;
         program_put(p, store->arg.id, next[0], next[1], count, store->arg.combine);
         next += 2;
     }
@@ -80,8 +78,7 @@ static Node *open_loop(Program *p, Node *work, Node *loop) {
                        replace(g, row->src[0], loop, trip));
         program_assign(p, total, value);
     } else {
-        Node *position = scratch_load(g, UINT64, plus(g, times(g, trip, 2), 1), boolean(g, true));
-        value = cast(g, row->dtype, program_declare(p, position, false));
+        value = cast(g, row->dtype, program_fetch(p, SCRATCH, UINT64, plus(g, times(g, trip, 2), 1)));
     }
     return substitute(g, work, 2, (Node *[]){row, loop}, (Node *[]){value, trip});
 }
@@ -113,7 +110,7 @@ static int divisible_depth(const Nest *nest, Nodes reductions) {
         uint64_t deeper = 0;
         for (int i = depth; i < nest->depth; i++) deeper |= loop_bit(nest->loops[i]);
         FOR(i, nest->kernel->count)
-            if (depth_of(nest->kernel->src[i]) <= depth) return depth;
+            if (store_depth(nest->kernel->src[i]) <= depth) return depth;
         EACH(reduction, reductions)
             if (((*reduction)->loops & kernel_loops(nest->kernel)->loops) && !((*reduction)->loops & deeper))
                 return depth;
@@ -216,14 +213,14 @@ Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
     Nodes nodes = walk_all(g->arena, kernel);
     EACH(node, nodes)
         if ((*node)->dtype == FLOAT64 && ((*node)->loops || (*node)->op == OP_OVER)) widest = 8;
-    Program *p = program_new(g, target, target->vector_bytes / widest);
+    Program *p = program_new(g, target, target->vector_bytes / (target->group_threads ? 4 : widest));
     EACH(node, nodes) note_argument(p, *node);
     load_ahead(p, kernel);
     Node *sum = find_contraction(g, kernel);
     if (sum && can_tile(kernel, sum))
-        lower_contraction(p, kernel, sum);
+        (target->group_threads ? gpu_lower_contraction : lower_contraction)(p, kernel, sum);
     else
-        lower_nest(p, kernel);
+        (target->group_threads ? gpu_lower_nest : lower_nest)(p, kernel);
     program_finish(p);
     return p;
 }

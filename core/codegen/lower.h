@@ -13,6 +13,8 @@ void lower_contraction(Program *p, Node *kernel, Node *sum);
 /* reduce.c: computes each reduction under `root` that needs no more loops opened, and puts its result there
  */
 Node *lower_reductions(Program *p, Node *root);
+/* The first of those, and the others that can share its loops. */
+Nodes ready_reductions(Program *p, Node *root);
 
 /* Does the loads under `root` that need no more loops opened. The builder would not hoist them out of a loop
  * that may have no trips, since it cannot know that they are valid outside. */
@@ -47,6 +49,7 @@ double vector_cost(Program *p, Node *root, uint64_t mask);
 /* Whether `loop` is better in vectors than as scalars with its reductions' own loops in vectors. */
 bool prefers_vectors(Program *p, Node *root, Node *loop);
 
+static inline int store_depth(const Node *store) { return store->src[2]->count; }
 /* A kernel's stores without their loops: a tuple of each one's index and value. */
 Node *store_operands(Graph *g, const Node *kernel, int depth);
 void lower_stores(Program *p, const Node *kernel, int depth, Node *operands, Node *count);

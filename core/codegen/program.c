@@ -137,6 +137,12 @@ Node *program_declare(Program *p, Node *value, bool vector) {
     return variable;
 }
 
+Node *program_fetch(Program *p, int buffer, DType dtype, Node *index) {
+    Node *load =
+        MAKE(p->g, .op = OP_LOAD, .dtype = dtype, .arg.id = buffer, SOURCES(index, boolean(p->g, true)));
+    return program_declare(p, load, index->vector);
+}
+
 void program_assign(Program *p, Node *variable, Node *value) {
     value = ready(p, value);
     append(p, LAST(p->scopes), (Statement){.kind = ASSIGN, .target = variable, .value = value});
@@ -144,12 +150,9 @@ void program_assign(Program *p, Node *variable, Node *value) {
 
 static void put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds) {
     Graph *g = p->g;
-    if (adds) {
-        Node *at = count ? add(g, index, program_lane(p)) : index;
-        Node *old =
-            MAKE(g, .op = OP_LOAD, .dtype = value->dtype, .arg.id = buffer, SOURCES(at, boolean(g, true)));
-        value = add(g, program_declare(p, old, count), value);
-    }
+    if (adds)
+        value = add(g, program_fetch(p, buffer, value->dtype, count ? add(g, index, program_lane(p)) : index),
+                    value);
     Statement put = {.kind = PUT, .target = ready(p, index), .buffer = buffer};
     put.value = ready(p, value);
     put.count = count ? ready(p, count) : NULL;

@@ -43,7 +43,10 @@ typedef struct Program {
     const Target *target;
     int lanes;
     int64_t tasks, scratch_bytes, spill_bytes;
-    int threads;        /* in each task's group, on a GPU */
+    int threads; /* in each task's group, on a GPU */
+    /* Unless `length_per_task` is 0, a launch needs only the tasks that cover that parameter's value. */
+    int length_param;
+    int64_t length_per_task;
     int buffers;        /* of the kernel's; the spill, if there is one, is passed after them */
     LIST(DType) params; /* how a GPU takes each: as FLOAT32, FLOAT64 or INT64 */
     Text notes;         /* what the optimizer chose, for LUAGRAD_DEBUG */
@@ -75,6 +78,8 @@ void program_close(Program *p);
 
 /* A variable that starts as `value` is here and now. Use it in an expression only if it is never assigned. */
 Node *program_declare(Program *p, Node *value, bool vector);
+/* What scratch memory, or the spill, holds here and now, where the elements are neighbours. */
+Node *program_fetch(Program *p, int buffer, DType dtype, Node *index);
 void program_assign(Program *p, Node *variable, Node *value);
 /* Computes `value` now, ahead of stores that could change what it loads. */
 void program_compute(Program *p, Node *value);

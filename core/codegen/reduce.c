@@ -194,18 +194,20 @@ static Node **lower_together(Program *p, Nodes reductions) {
     return results;
 }
 
-Node *lower_reductions(Program *p, Node *root) {
-    for (;;) {
-        Nodes all = walk_find(p->g->arena, root, OP_OVER), ready = {0};
-        EACH(reduction, all) {
-            if ((*reduction)->loops || (ready.count && (*reduction)->src[1] != ready.at[0]->src[1])) continue;
-            bool alone = is_by_rows(p, *reduction);
-            if (!alone || !ready.count) PUSH(p->g->arena, ready, *reduction);
-            if (alone && ready.at[0] == *reduction) break;
-        }
-        if (!ready.count) break;
-        root = substitute(p->g, root, ready.count, ready.at, lower_together(p, ready));
+Nodes ready_reductions(Program *p, Node *root) {
+    Nodes all = walk_find(p->g->arena, root, OP_OVER), ready = {0};
+    EACH(reduction, all) {
+        if ((*reduction)->loops || (ready.count && (*reduction)->src[1] != ready.at[0]->src[1])) continue;
+        bool alone = is_by_rows(p, *reduction);
+        if (!alone || !ready.count) PUSH(p->g->arena, ready, *reduction);
+        if (alone && ready.at[0] == *reduction) break;
     }
+    return ready;
+}
+
+Node *lower_reductions(Program *p, Node *root) {
+    for (Nodes ready; (ready = ready_reductions(p, root)).count;)
+        root = substitute(p->g, root, ready.count, ready.at, lower_together(p, ready));
     load_ahead(p, root);
     return root;
 }

@@ -79,6 +79,7 @@ bool runs_by_rows(Program *p, Node *reduction, Node *across) {
     Graph *g = p->g;
     Node *value = reduction->src[0], *nest = reduction->src[1], *last = nest->src[nest->count - 1];
     if (!is_kind(reduction->dtype, FLOATS) || trips(last) < p->lanes || last->arg.ordered) return false;
+    if (p->target->group_threads) return false;
     int work = 0, rows = 0, columns = 0; /* loads that are contiguous each way */
     Nodes nodes = walk_all(g->arena, value);
     EACH(at, nodes) {

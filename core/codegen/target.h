@@ -10,7 +10,10 @@ typedef struct Target {
     int64_t l2_bytes;
 
     /* A GPU, or anything that is programmed as one */
-    int group_threads;    /* the most in one group, a power of two; 0 on a CPU */
+    int group_threads; /* the most in one group, a power of two; 0 on a CPU */
+    int lockstep; /* so many neighbours run as one, and want neighbouring memory; 1 where a CPU runs them in
+                     turn */
+    int units;    /* each runs whole groups */
     int64_t local_bytes;  /* the most scratch memory that a group shares */
     int64_t busy_threads; /* so many keep the whole device busy */
 } Target;

@@ -3,6 +3,7 @@
 
 #include "rewrite/linear.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum {
@@ -17,19 +18,38 @@ enum {
     FAR_STRIDE = 512,       /* in bytes */
 };
 
+Axis axis_over(Graph *g, int count, Node *const *loops) {
+    Axis axis = {.size = integer(g, 1)};
+    FOR(i, count) {
+        PUSH(g->arena, axis.loops, loops[i]);
+        axis.size = simplify(g, mul(g, axis.size, loops[i]->src[0]));
+    }
+    return axis;
+}
+
+Node *along(Graph *g, Node *root, const Axis *axis, Node *flat) {
+    Node *digits[MAX_LOOPS];
+    for (int i = axis->loops.count; i--;) {
+        Node *size = axis->loops.at[i]->src[0];
+        digits[i] = i ? mod(g, flat, size) : flat;
+        flat = idiv(g, flat, size);
+    }
+    return substitute(g, root, axis->loops.count, axis->loops.at, digits);
+}
+
 /* The kernel's loops that are in `mask`, by their strides in `index`. */
 static Axis axis_of(Graph *g, const Node *kernel, uint64_t mask, Node *index) {
-    Axis axis = {.size = integer(g, 1)};
+    Node *chosen[MAX_LOOPS];
     double strides[MAX_LOOPS];
+    int count = 0;
     const Node *loops = kernel_loops(kernel);
     FOR(i, loops->count) {
         if (!(mask & loop_bit(loops->src[i]))) continue;
-        strides[axis.loops.count] = average_stride(g, index, loops->src[i]);
-        PUSH(g->arena, axis.loops, loops->src[i]);
-        axis.size = simplify(g, mul(g, axis.size, loops->src[i]->src[0]));
+        strides[count] = average_stride(g, index, loops->src[i]);
+        chosen[count++] = loops->src[i];
     }
-    sort_falling(axis.loops.count, axis.loops.at, strides);
-    return axis;
+    sort_falling(count, chosen, strides);
+    return axis_over(g, count, chosen);
 }
 
 static Node *index_in(Graph *g, Node *operand) {
@@ -37,7 +57,7 @@ static Node *index_in(Graph *g, Node *operand) {
     return load ? load->src[0] : integer(g, 0);
 }
 
-static Tiling orient(Graph *g, Node *kernel, Node *sum, int side) {
+Tiling tiling_orient(Graph *g, Node *kernel, Node *sum, int side) {
     Tiling t = {.a = sum->src[0]->src[side], .b = sum->src[0]->src[!side], .k = sum->src[1]};
     Node *out = kernel->src[0]->src[0];
     uint64_t free = sum->loops & ~t.k->loops, m = free & ~t.b->loops, n = free & ~t.a->loops;
@@ -134,9 +154,18 @@ static bool should_pack_a(Program *p, const Tiling *t) {
 }
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
-    Tiling t = orient(p->g, kernel, sum, 0), other = orient(p->g, kernel, sum, 1);
+    Tiling t = tiling_orient(p->g, kernel, sum, 0), other = tiling_orient(p->g, kernel, sum, 1);
     if (total_cost(p, &other, kernel) < total_cost(p, &t, kernel)) t = other;
     choose_blocks(p, &t, dtypes[sum->dtype].bytes);
     t.packs_a = should_pack_a(p, &t);
     return t;
+}
+
+void tiling_describe(Program *p, const Tiling *t) {
+    text_add(&p->notes, "%" PRId64 " contractions of %" PRId64 " x %" PRId64 " x %.0f", t->batch.size->max,
+             t->m.size->max, t->n.size->max, nest_volume(t->k));
+    text_add(&p->notes, " in blocks of %" PRId64 " x %" PRId64 " x %" PRId64, t->m_block, t->n_block,
+             t->k_block);
+    text_add(&p->notes, " and tiles of %d x %d%s", t->rows, t->vectors * p->lanes,
+             t->packs_a ? ", both packed" : "");
 }

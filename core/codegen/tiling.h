@@ -27,3 +27,11 @@ typedef struct Tiling {
 } Tiling;
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum);
+/* Only the operands and the axes, with the product's factor `side` as `a`. */
+Tiling tiling_orient(Graph *g, Node *kernel, Node *sum, int side);
+/* Adds it to the program's notes. */
+void tiling_describe(Program *p, const Tiling *t);
+
+Axis axis_over(Graph *g, int count, Node *const *loops);
+/* Puts the digits of `flat` in place of the axis's loops. */
+Node *along(Graph *g, Node *root, const Axis *axis, Node *flat);

@@ -1,7 +1,7 @@
 /* The one interface between the core and a back end, which sees kernels and memory but never tensors. */
 #pragma once
 
-#include "graph/node.h"
+#include "schedule/plan.h"
 
 typedef struct Device Device;
 
@@ -48,6 +48,7 @@ struct Device {
     Context *ctx;
     const Backend *backend;
     bool configured;
+    Traits traits; /* the back end sets them when it is first configured */
     /* buffer.c's: memory kept for reuse, the oldest first */
     struct Spare {
         void *memory;

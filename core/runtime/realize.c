@@ -81,7 +81,7 @@ static Number **gather_params(Context *ctx, Schedule scheduled) {
 }
 
 static void realize_on(Context *ctx, Device *device, Nodes roots) {
-    Schedule scheduled = schedule(ctx, ctx->runtime->plans, &(Request){.roots = roots});
+    Schedule scheduled = schedule(ctx, ctx->runtime->plans, &(Request){.roots = roots}, device->traits);
     const Plan *plan = scheduled.plan;
     plan_prepare(device, plan);
     Number **params = gather_params(ctx, scheduled);

@@ -16,7 +16,8 @@ static void destroy_replay(Context *ctx, Object *object) {
 }
 
 Replay *replay_new(Context *ctx, const Request *request) {
-    Schedule scheduled = schedule(ctx, ctx->runtime->plans, request);
+    Schedule scheduled =
+        schedule(ctx, ctx->runtime->plans, request, device_of(ctx, request->roots.at[0]->device)->traits);
     Replay *replay = object_new(ctx, sizeof *replay, destroy_replay);
     replay->arena.ctx = ctx;
     replay->plan = retain(scheduled.plan);

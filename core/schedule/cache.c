@@ -67,10 +67,10 @@ static void destroy_plan(Context *ctx, Object *object) {
 }
 
 static Entry *add_entry(Context *ctx, PlanCache *cache, Key key, uint64_t hash, const Request *request,
-                        const Walk *walk) {
+                        const Walk *walk, Traits traits) {
     Plan *plan = object_new(ctx, sizeof *plan, destroy_plan);
     plan->arena.ctx = ctx;
-    plan_make(ctx, plan, request, walk);
+    plan_make(ctx, plan, request, walk, traits);
     key.at = arena_copy(&plan->arena, key.at, key.count * sizeof *key.at);
     while (cache->count == CAPACITY || (cache->count && cache->key_words > MOST_KEY_WORDS)) evict(ctx, cache);
     cache->key_words += key.count;
@@ -78,7 +78,7 @@ static Entry *add_entry(Context *ctx, PlanCache *cache, Key key, uint64_t hash, 
     return &cache->entries[cache->count++];
 }
 
-Schedule schedule(Context *ctx, PlanCache *cache, const Request *request) {
+Schedule schedule(Context *ctx, PlanCache *cache, const Request *request, Traits traits) {
     Walk walk = {0};
     EACH(root, request->roots) walk_add(&ctx->scratch, &walk, *root);
     Key key = spell(&ctx->scratch, request, &walk);
@@ -92,7 +92,7 @@ Schedule schedule(Context *ctx, PlanCache *cache, const Request *request) {
             !memcmp(other->at, key.at, key.count * sizeof *key.at))
             entry = &cache->entries[i];
     }
-    if (!entry) entry = add_entry(ctx, cache, key, hash, request, &walk);
+    if (!entry) entry = add_entry(ctx, cache, key, hash, request, &walk, traits);
     entry->last_used = ++cache->uses;
     return (Schedule){hold(ctx, entry->plan), walk.nodes};
 }

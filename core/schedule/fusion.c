@@ -15,6 +15,7 @@ enum {
     KERNEL_COST = 500,
     SMALL_WORK = 1 << 15, /* not worth a second thread */
     ENOUGH_ROWS = 8,      /* to keep the threads busy */
+    ENOUGH_WIDE_ROWS = 64,
     /* Limits that keep each kernel quick to compile, and all that recurses over one shallow */
     MOST_USES = 16,
     MOST_FUSED = 400,
@@ -22,12 +23,14 @@ enum {
     MOST_OUTPUTS = 8,
     MOST_FUSED_LOOPS = 40,
     MOST_MOVEMENTS = 64,
+    SPARE_ARGUMENTS = 12, /* for the first output, and for one more op with the offsets of its operands */
 };
 
 typedef struct Kernel {
     Group group;
     int position; /* of its first output */
     int fused, loop_count;
+    int arguments; /* at most, if nothing more is fused */
     bool reduces, contracts;
     /* For each loop: how often its body runs, and how many of those runs are independent. */
     double runs[MAX_LOOPS], width[MAX_LOOPS];
@@ -57,6 +60,7 @@ typedef struct Fusion {
     const Walk *walk;
     Info *infos;
     Groups groups;
+    Traits traits;
 } Fusion;
 
 static Info *info_of(const Fusion *f, const Node *tensor) {
@@ -186,10 +190,18 @@ static void note_use(Fusion *f, Node *tensor, Use use) {
             other->windowed |= use.windowed;
             return;
         }
+    use.kernel->arguments++;
     if (info->uses.count < MOST_USES)
         PUSH(f->g->arena, info->uses, use);
     else
         store_whole(f, tensor);
+}
+
+static int params_of(const Node *movement) {
+    int count = 0;
+    if (movement->op == OP_SHRINK || movement->op == OP_PAD)
+        FOR(i, ndim(movement)) count += !is_const(movement->src[1]->src[i]);
+    return count;
 }
 
 static void read_tensor(Fusion *f, Node *tensor, Use use) {
@@ -199,11 +211,15 @@ static void read_tensor(Fusion *f, Node *tensor, Use use) {
         if (op == OP_PAD && use.operand && use.windowed) store_whole(f, tensor);
         if (info_of(f, tensor)->must_store) break;
         use.kernel->fused++;
+        use.kernel->arguments += params_of(tensor);
         use.place = place_in_source(f->g, tensor, &use.place);
         use.partial |= op == OP_SHRINK || op == OP_PAD || op == OP_WINDOW || op == OP_SPREAD;
         use.windowed |= op == OP_WINDOW && numel(tensor) > numel(tensor->src[0]);
     }
-    if (tensor->count) note_use(f, tensor, use);
+    if (tensor->count)
+        note_use(f, tensor, use);
+    else
+        use.kernel->arguments += tensor->op == OP_BUFFER || tensor->op == OP_PARAM;
 }
 
 static int depth_of(const Use *use) { return innermost_id(use->key->loops) + 1; }
@@ -243,6 +259,7 @@ static void read_sources(Fusion *f, Node *tensor, Use use) {
         read_tensor(f, tensor->src[1], use);
         if (tensor->src[2]->op == OP_GATHER) read_tensor(f, tensor->src[2]->src[1], use);
     } else {
+        use.kernel->arguments += tensor->op == OP_GATHER;
         for (int i = tensor->op == OP_GATHER; i < tensor->count; i++) read_tensor(f, tensor->src[i], use);
     }
 }
@@ -261,6 +278,10 @@ static bool divides_evenly(Graph *g, Node *index) {
     return true;
 }
 
+static bool has_enough_rows(const Fusion *f, const Use *use) {
+    return width_of(use) >= (f->traits.is_wide ? ENOUGH_WIDE_ROWS : ENOUGH_ROWS);
+}
+
 static bool can_reduce_at(const Fusion *f, const Node *reduce, const Use *use) {
     const Kernel *kernel = use->kernel;
     if (!is_integer(use->place.gate, 1) || runs_of(use) > (double)numel(reduce)) return false;
@@ -272,11 +293,16 @@ static bool can_reduce_at(const Fusion *f, const Node *reduce, const Use *use) {
         return !kernel->reduces && is_innermost(use) && divides_evenly(f->g, use->key);
     }
     /* Its kernel would run on fewer threads, or have each of them repeat it. */
-    return is_innermost(use) || width_of(use) >= ENOUGH_ROWS || numel(reduce->src[0]) <= SMALL_WORK;
+    bool is_small =
+        numel(reduce->src[0]) <= SMALL_WORK &&
+        (!f->traits.has_groups || numel(looped_over(kernel->group.outputs.at[0].tensor)) <= SMALL_WORK);
+    return is_innermost(use) || has_enough_rows(f, use) || is_small;
 }
 
 static bool can_compute_at(const Fusion *f, const Node *tensor, const Use *use) {
     if (use->kernel->fused >= MOST_FUSED) return false;
+    if (f->traits.most_arguments && use->kernel->arguments + SPARE_ARGUMENTS > f->traits.most_arguments)
+        return false;
     if (use->operand) return tensor->op == OP_CAST && !use->windowed;
     return tensor->op != OP_REDUCE || can_reduce_at(f, tensor, use);
 }
@@ -312,8 +338,8 @@ static const Use *use_to_store_at(const Fusion *f, const Node *tensor, const Inf
     if (depth_of(first) > group->loops.count || runs_of(first) != (double)numel(tensor)) return NULL;
     /* Putting off a whole reduction would keep its larger source alive; one that is hoisted is a row's own.
      */
-    bool suits = is_innermost(first) ? isfinite(info->work)
-                                     : !first->kernel->contracts && width_of(first) >= ENOUGH_ROWS;
+    bool suits =
+        is_innermost(first) ? isfinite(info->work) : !first->kernel->contracts && has_enough_rows(f, first);
     return suits && can_compute_at(f, tensor, first) ? first : NULL;
 }
 
@@ -334,7 +360,10 @@ static Use start_kernel(Fusion *f, Node *tensor) {
 static void decide(Fusion *f, Node *tensor) {
     Info *info = info_of(f, tensor);
     if (should_fuse(f, tensor, info)) {
-        EACH(use, info->uses) read_sources(f, tensor, *use);
+        EACH(use, info->uses) {
+            use->kernel->arguments--;
+            read_sources(f, tensor, *use);
+        }
         return;
     }
     const Use *shared = use_to_store_at(f, tensor, info);
@@ -343,8 +372,8 @@ static void decide(Fusion *f, Node *tensor) {
     read_sources(f, tensor, use);
 }
 
-Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed) {
-    Fusion f = {.g = g, .walk = walk, .infos = NEW(g->arena, Info, walk->nodes.count)};
+Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed, Traits traits) {
+    Fusion f = {.g = g, .traits = traits, .walk = walk, .infos = NEW(g->arena, Info, walk->nodes.count)};
     EACH(root, roots) info_of(&f, *root)->must_store = true;
     if (!replayed) store_under_extremes(&f);
     survey(&f);

@@ -64,7 +64,7 @@ static Node *along_row(Builder *b, Node *tensor, const Place *place) {
     if (tensor->op == OP_ARGSORT)
         return MAKE(g, .op = OP_SORTED, .dtype = tensor->dtype, SOURCES(value, loop));
     /* A running sum cannot be taken in blocks, so it takes the wider type instead. */
-    if (value->dtype == FLOAT32) value = cast(g, FLOAT64, value);
+    if (value->dtype == FLOAT32 && !b->p->traits.lacks_float64) value = cast(g, FLOAT64, value);
     return cast(g, tensor->dtype,
                 MAKE(g, .op = OP_SO_FAR, .dtype = value->dtype, .arg.combine = tensor->arg.combine,
                      SOURCES(value, loop)));

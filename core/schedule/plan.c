@@ -97,20 +97,21 @@ static void note_long_steps(Graph *g, Plan *plan) {
     }
 }
 
-void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original) {
+void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original, Traits traits) {
     Graph *g = graph_scratch(&ctx->scratch);
-    Planner p = {.g = g, .plan = plan};
+    Planner p = {.g = g, .plan = plan, .traits = traits};
     plan->replayed = request->replayed;
     Map copies = copy_graph(g, original), prepared = {0};
     Nodes roots = {0};
     EACH(root, request->roots) {
-        Node *tensor = rewrite(g, &prepare_pass, map_get(&copies, *root), &prepared);
+        Node *tensor = rewrite(g, traits.is_wide ? &wide_prepare_pass : &prepare_pass,
+                               map_get(&copies, *root), &prepared);
         PUSH(g->arena, roots, tensor);
         map_put(g->arena, &p.row_major, tensor, tensor);
     }
     Walk walk = walk_in_running_order(g, request, original, roots);
     add_inputs(&p, request, original, &walk);
-    Groups groups = fuse(g, &walk, roots, request->replayed);
+    Groups groups = fuse(g, &walk, roots, request->replayed, traits);
     EACH(group, groups) kernel_add(&p, *group);
     add_roots(&p, roots);
     note_positions(&p, original, &copies, &prepared);

@@ -14,6 +14,14 @@
 
 enum { NONE = -1 };
 
+/* What the scheduler needs to know of a device. All zero suits a CPU. */
+typedef struct Traits {
+    bool has_groups; /* of threads, only one of which can use a value that it has reduced */
+    bool is_wide;    /* it takes many thousands of threads to fill */
+    bool lacks_float64;
+    int most_arguments; /* buffers and parameters of one kernel, or 0 for any number */
+} Traits;
+
 typedef struct Request {
     Nodes roots;
     /* The rest is for a plan that will be replayed, and so knows what becomes of its inputs. */
@@ -85,5 +93,5 @@ typedef struct PlanCache PlanCache;
 
 PlanCache *plan_cache_new(Context *ctx);
 void plan_cache_clear(Context *ctx, PlanCache *cache);
-/* All roots are on one device. */
-Schedule schedule(Context *ctx, PlanCache *cache, const Request *request);
+/* All roots are on one device, whose traits never change. */
+Schedule schedule(Context *ctx, PlanCache *cache, const Request *request, Traits traits);

@@ -153,6 +153,16 @@ static int64_t runs_wanted(const Node *reduce) {
     return min64(min64(MOST_RUNS, length / SHORTEST_RUN), MOST_PARTIAL_SUMS / results);
 }
 
+/* Likewise, to fill a device whose units each take a tile of a contraction, a row, or some columns. */
+static int64_t wide_runs_wanted(const Node *reduce) {
+    enum { GROUPS = 512, TILE = 64 * 64, COLUMNS = 32, SHORTEST_RUN = 256, SHORTEST_ROW = 4096 };
+    bool contracts = is_contraction(reduce), rows = !contracts && reduces_rows(reduce);
+    int64_t results = numel(reduce), length = numel(reduce->src[0]) / results;
+    int64_t groups = ceil_div(results, contracts ? TILE : rows ? 1 : COLUMNS);
+    int64_t runs = min64(GROUPS / groups, length / (rows ? SHORTEST_ROW : SHORTEST_RUN));
+    return runs < 4 ? 1 : runs;
+}
+
 /* The outermost reduced dim that is long enough, or else the longest. NONE if the reduction is already cut.
  */
 static int dim_to_cut(const Node *reduce, int64_t runs) {
@@ -169,8 +179,7 @@ static int dim_to_cut(const Node *reduce, int64_t runs) {
     return best;
 }
 
-RULE(cut_long_reduction, "x:reduce(y)") {
-    int64_t runs = runs_wanted(m->x);
+static Node *cut_into_runs(Graph *g, const Match *m, int64_t runs) {
     int dim = runs > 1 ? dim_to_cut(m->x, runs) : NONE;
     if (dim == NONE) return NULL;
     int64_t size = size_of(m->y, dim)->max, run = max64(ceil_div(size, runs), 2);
@@ -185,6 +194,12 @@ RULE(cut_long_reduction, "x:reduce(y)") {
     return node_make(g, recipe_reduce(g, m->x->arg.combine, partial, m->x->shape));
 }
 
+RULE(cut_long_reduction, "x:reduce(y)") { return cut_into_runs(g, m, runs_wanted(m->x)); }
+RULE(cut_for_wide_device, "x:reduce(y)") { return cut_into_runs(g, m, wide_runs_wanted(m->x)); }
+
 static const Rule prepare_rules[] = {USE(fold_as_convolution), USE(fold_as_sum), USE(cut_long_reduction)};
+static const Rule wide_prepare_rules[] = {USE(fold_as_convolution), USE(fold_as_sum),
+                                          USE(cut_for_wide_device)};
 
 const Pass prepare_pass = PASS(prepare_rules, .then = &algebra_pass);
+const Pass wide_prepare_pass = PASS(wide_prepare_rules, .then = &algebra_pass);

@@ -6,9 +6,9 @@
 #include "schedule/plan.h"
 
 /* Fills in a plan for a request whose graph `original` has visited. */
-void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original);
+void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original, Traits traits);
 
-extern const Pass prepare_pass;
+extern const Pass prepare_pass, wide_prepare_pass;
 
 /* Which element of a tensor is read: an index for each dim, which need be valid only where `gate` holds. */
 typedef struct Place {
@@ -42,7 +42,7 @@ typedef struct Group {
 typedef LIST(Group *) Groups;
 
 /* In an order that they can run in. */
-Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed);
+Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed, Traits traits);
 /* The dim along which a tensor's kernel has to run in order, or NONE. */
 int ordered_dim(const Node *tensor);
 /* The tensor that a kernel's loops run over: for a write that is the value, not the result. */
@@ -53,6 +53,7 @@ bool is_contraction(const Node *tensor);
 typedef struct Planner {
     Graph *g;
     Plan *plan;
+    Traits traits;
     Map slots;     /* from each stored tensor to its slot, plus one */
     Map finished;  /* from each kernel as it was built to its normal form, in the context's graph */
     Map row_major; /* the tensors that have no choice of layout */

@@ -1,0 +1,245 @@
+/* Lowers a contraction for a GPU. Each group of threads does this for its block of the output:
+ *
+ *   for each block of k
+ *     stage the blocks of a and b in scratch memory, evaluating whatever expressions they are
+ *     each thread adds their product to its tile of registers
+ *   each thread evaluates the kernel's stores on its tile
+ *
+ * Rows and columns past the end repeat the last ones and are never stored; k is padded with zeros. */
+#include "codegen/gpu.h"
+#include <math.h>
+
+enum { MOST_ROWS = 8, MOST_VECTORS = 2 };
+
+/* One operand's block in scratch memory, with k outermost. */
+typedef struct Staged {
+    Node *operand, *start;
+    const Axis *axis;
+    int64_t length, pitch, first;
+} Staged;
+
+typedef struct Lowering {
+    Program *p;
+    Graph *g;
+    Tiling t;
+    Node *kernel, *sum;
+    Axis k;
+    int m_threads, n_threads;
+    Staged a, b;
+    /* What the open blocks have fixed */
+    Node *batch, *thread, *k_size, *k_start;
+    Node *sums[MOST_ROWS * MOST_VECTORS];
+} Lowering;
+
+/* Choosing the tiles */
+
+static int64_t pitch_for(const Program *p, int64_t length) {
+    /* The padding spreads a column over the banks. */
+    return round_up(length, p->lanes) + (p->target->lockstep > 1 ? p->lanes : 0);
+}
+
+/* Sets the blocks from the tile and the threads, and estimates the time in multiply-adds of one lane. */
+static double estimate(Lowering *l) {
+    const Target *target = l->p->target;
+    Tiling *t = &l->t;
+    int lanes = l->p->lanes, threads = l->m_threads * l->n_threads, bytes = dtypes[l->sum->dtype].bytes;
+    bool in_step = target->lockstep > 1;
+    t->m_block = (int64_t)t->rows * l->m_threads;
+    t->n_block = (int64_t)t->vectors * lanes * l->n_threads;
+    int64_t per_k = (pitch_for(l->p, t->m_block) + pitch_for(l->p, t->n_block)) * bytes;
+    t->k_block =
+        power_of_two(fmin(fmin(in_step ? 16 : 32, 2.0 * (double)l->k.size->max - 1),
+                          (double)(min64(target->local_bytes, target->l1_bytes) - 128) / (double)per_k));
+    if (per_k + 128 > target->local_bytes ||
+        ((t->rows + 1) * t->vectors * bytes / 4 + 2 > target->vector_registers))
+        return INFINITY;
+
+    double groups = (double)t->batch.size->max * (double)ceil_div(t->m.size->max, t->m_block) *
+                    (double)ceil_div(t->n.size->max, t->n_block);
+    double tile = t->rows * t->vectors * lanes,
+           loads = t->rows * (in_step ? 1 : lanes / 2) + t->vectors * lanes;
+    double staging = (in_step ? 8.0 : 20.0) * (double)(t->m_block + t->n_block) / threads,
+           barriers = (in_step ? 40 : 4 * tile) / (double)t->k_block;
+    /* A unit needs several sets of threads in step to hide their waits. */
+    double resident = ceil(groups / target->units) * (double)round_up(threads, target->lockstep);
+    return fmax(resident, in_step ? 8 * target->lockstep : 1) * (tile + loads + staging + barriers);
+}
+
+static void choose_tiles(Lowering *l) {
+    static const int row_counts[] = {1, 2, 4, 6, MOST_ROWS};
+    Lowering other = *l;
+    double least = INFINITY;
+    FOR(i, COUNT(row_counts) * MOST_VECTORS)
+        for (other.m_threads = 1; other.m_threads <= l->p->target->group_threads; other.m_threads *= 2)
+            for (other.n_threads = 1; other.m_threads * other.n_threads <= l->p->target->group_threads;
+                 other.n_threads *= 2) {
+                other.t.rows = row_counts[i / MOST_VECTORS];
+                other.t.vectors = i % MOST_VECTORS + 1;
+                double time = estimate(&other);
+                if (time >= least) continue;
+                least = time;
+                *l = other;
+            }
+    if (isinf(least)) fail(l->g->ctx, "the device has too little local memory for a contraction");
+}
+
+/* Vectors run along n, so that should be how the output lies. */
+static Tiling orient_for_stores(Graph *g, Node *kernel, Node *sum) {
+    Tiling t = tiling_orient(g, kernel, sum, 0), other = tiling_orient(g, kernel, sum, 1);
+    Node *out = kernel->src[0]->src[0];
+    return average_stride(g, out, LAST(other.n.loops)) < average_stride(g, out, LAST(t.n.loops)) ? other : t;
+}
+
+/* Staging */
+
+static Node *in_batch(const Lowering *l, Node *root) { return along(l->g, root, &l->t.batch, l->batch); }
+
+static double stride_in(Graph *g, Node *operand, const Axis *axis) {
+    Node *load = widest_load(g, operand, UINT64_MAX);
+    return load ? average_stride(g, load->src[0], LAST(axis->loops)) : INFINITY;
+}
+
+/* Position `offset` of a block, or the last that there is, for `width` elements at once. */
+static Node *clamped(Program *p, Node *start, Node *offset, Node *size, int width) {
+    Graph *g = p->g;
+    Node *first = FORMULA(g, "min((s + o) // w, n // w - 1) * w", .s = start, .o = offset, .n = size,
+                          .w = integer(g, width));
+    return width > 1 ? add(g, first, program_lane(p)) : first;
+}
+
+static void stage_element(Lowering *l, const Staged *s, Node *k, Node *i, int k_width, int i_width) {
+    Program *p = l->p;
+    Graph *g = l->g;
+    Node *value = along(g, s->operand, &l->k, clamped(p, l->k_start, k, l->k_size, k_width));
+    value = in_batch(l, along(g, value, s->axis, clamped(p, s->start, i, s->axis->size, i_width)));
+    value = FORMULA(g, "where(s + k < n, x, 0)", .s = l->k_start, .k = k, .n = l->k_size, .x = value);
+    if (k_width > 1) k = add(g, k, program_lane(p));
+    if (i_width > 1) i = add(g, i, program_lane(p));
+    program_put(p, SCRATCH, plus(g, add(g, times(g, k, s->pitch), i), s->first), value, NULL, false);
+}
+
+/* Neighbouring threads take whichever of k and the other axis runs through the operand's memory. */
+static void stage(Lowering *l, const Staged *s) {
+    Program *p = l->p;
+    Graph *g = l->g;
+    double k_stride = stride_in(g, s->operand, &l->k), i_stride = stride_in(g, s->operand, s->axis);
+    bool along_k = k_stride < i_stride;
+    int64_t inner = along_k ? l->t.k_block : s->length;
+    Node *last_size = in_batch(l, LAST((along_k ? &l->k : s->axis)->loops)->src[0]);
+    bool in_vectors =
+        fmin(k_stride, i_stride) == 1 && inner % p->lanes == 0 && is_multiple(g, last_size, p->lanes);
+    int width = in_vectors ? p->lanes : 1;
+
+    int64_t count = l->t.k_block * s->length / width;
+    Node *e = add(g, times(g, program_unrolled_loop(p, ceil_div(count, p->threads)), p->threads), l->thread);
+    program_if(p, less(g, e, integer(g, count)));
+    Node *minor = times(g, mod(g, e, integer(g, inner / width)), width),
+         *major = idiv(g, e, integer(g, inner / width));
+    if (along_k)
+        stage_element(l, s, minor, major, width, 1);
+    else
+        stage_element(l, s, major, minor, 1, width);
+    FOR(i, 2) program_close(p);
+}
+
+static Staged staged(Lowering *l, Node *operand, const Axis *axis, Node *block, int64_t length) {
+    int64_t pitch = pitch_for(l->p, length);
+    return (Staged){operand, times(l->g, block, length),
+                    axis,    length,
+                    pitch,   program_scratch(l->p, l->sum->dtype, l->t.k_block * pitch)};
+}
+
+/* The register tile. A thread's rows are neighbours; its vectors are not, so that those of a row of threads
+ * are. */
+
+static Node *first_row(const Lowering *l) {
+    return times(l->g, idiv(l->g, l->thread, integer(l->g, l->n_threads)), l->t.rows);
+}
+
+static Node *first_column(const Lowering *l, int vector) {
+    Node *place = mod(l->g, l->thread, integer(l->g, l->n_threads));
+    return times(l->g, plus(l->g, place, (int64_t)vector * l->n_threads), l->p->lanes);
+}
+
+static Node *fetch(const Lowering *l, const Staged *s, Node *k, Node *i) {
+    return program_fetch(l->p, SCRATCH, l->sum->dtype,
+                         plus(l->g, add(l->g, times(l->g, k, s->pitch), i), s->first));
+}
+
+static void multiply(Lowering *l) {
+    Program *p = l->p;
+    Graph *g = l->g;
+    Node *k = program_unrolled_loop(p, l->t.k_block), *b[MOST_VECTORS];
+    FOR(v, l->t.vectors) b[v] = fetch(l, &l->b, k, add(g, first_column(l, v), program_lane(p)));
+    FOR(row, l->t.rows) {
+        Node *a = fetch(l, &l->a, k, plus(g, first_row(l), row));
+        FOR(v, l->t.vectors) {
+            Node *sum = l->sums[row * l->t.vectors + v];
+            program_assign(p, sum, apply(g, OP_FMA, a, b[v], program_declare(p, sum, true)));
+        }
+    }
+    program_close(p);
+}
+
+static void store_vector(Lowering *l, Node *row, Node *first, Node *result) {
+    Program *p = l->p;
+    Graph *g = l->g;
+    int depth = kernel_loops(l->kernel)->count;
+    Node *size = l->t.n.size, *column = fresh_range(g, l->kernel, size);
+    Stretch s = {.first = first};
+    if (!is_multiple(g, size, p->lanes)) s.count = simplify(g, piece_length(g, size, p->lanes, first));
+    program_if(p, binary(g, OP_AND, less(g, row, l->t.m.size), less(g, first, size)));
+    Node *stores = in_batch(l, replace(g, store_operands(g, l->kernel, depth), l->sum, result));
+    stores = along(g, along(g, stores, &l->t.m, row), &l->t.n, column);
+    lower_stores(p, l->kernel, depth, in_stretch(p, stores, column, &s, 0), s.count);
+    program_close(p);
+}
+
+/* Registers cannot be indexed, so the rows move up by one after each trip, and the stores are written out
+ * once. */
+static void store_tile(Lowering *l) {
+    Program *p = l->p;
+    Graph *g = l->g;
+    int vectors = l->t.vectors;
+    Node *row = add(g, add(g, l->a.start, first_row(l)), program_loop(p, integer(g, l->t.rows)));
+    FOR(v, vectors)
+        store_vector(l, row, add(g, l->b.start, first_column(l, v)), program_declare(p, l->sums[v], true));
+    FOR(i, (l->t.rows - 1) * vectors)
+        program_assign(p, l->sums[i], program_declare(p, l->sums[i + vectors], true));
+    program_close(p);
+}
+
+static void open_task(Lowering *l) {
+    Graph *g = l->g;
+    const Tiling *t = &l->t;
+    Node *m_blocks = integer(g, ceil_div(t->m.size->max, t->m_block)),
+         *n_blocks = integer(g, ceil_div(t->n.size->max, t->n_block));
+    Node *task = program_tasks(l->p, t->batch.size->max * m_blocks->max * n_blocks->max),
+         *rest = idiv(g, task, n_blocks);
+    l->thread = program_threads(l->p, l->m_threads * l->n_threads);
+    l->a = staged(l, t->a, &t->m, mod(g, rest, m_blocks), t->m_block);
+    l->b = staged(l, t->b, &t->n, mod(g, task, n_blocks), t->n_block);
+    l->batch = idiv(g, rest, m_blocks);
+    l->k_size = in_batch(l, l->k.size);
+    Node *has_work = binary(g, OP_AND, less(g, l->a.start, t->m.size), less(g, l->b.start, t->n.size));
+    program_if(l->p, binary(g, OP_AND, has_work, less(g, l->batch, t->batch.size)));
+}
+
+void gpu_lower_contraction(Program *p, Node *kernel, Node *sum) {
+    Graph *g = p->g;
+    Lowering l = {.p = p, .g = g, .t = orient_for_stores(g, kernel, sum), .kernel = kernel, .sum = sum};
+    l.k = axis_over(g, l.t.k->count, l.t.k->src);
+    choose_tiles(&l);
+    tiling_describe(p, &l.t);
+    text_add(&p->notes, ", in groups of %d", l.m_threads * l.n_threads);
+    open_task(&l);
+    FOR(i, l.t.rows * l.t.vectors) l.sums[i] = program_declare(p, const_like(g, sum, 0), true);
+    l.k_start = times(g, program_loop(p, pieces(g, l.k_size, l.t.k_block)), l.t.k_block);
+    stage(&l, &l.a);
+    stage(&l, &l.b);
+    program_barrier(p);
+    multiply(&l);
+    program_barrier(p);
+    program_close(p);
+    store_tile(&l);
+}
