@@ -62,6 +62,9 @@ Program *lower_kernel(Context *ctx, const Target *target, Node *kernel);
 /* The definition of the function KERNEL. */
 const char *render_program(Program *p, const Dialect *dialect);
 
+/* Likewise, for a back end: reports what the `debug` setting asks for, and clears the workbench. */
+const char *program_source(Program *p, const Dialect *dialect, Node *kernel);
+
 Program *program_new(Graph *g, const Target *target, int lanes);
 void program_finish(Program *p);
 Node *program_lane(Program *p);

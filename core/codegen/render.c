@@ -1,6 +1,9 @@
 /* Renders a program as a function in a language of the C family, a statement to a line. */
 #include "codegen/render.h"
 
+#include "schedule/access.h"
+
+#include <inttypes.h>
 #include <string.h>
 
 static const char *put_some_lanes(Renderer *r, const Statement *s, const char *value) {
@@ -96,4 +99,14 @@ const char *render_program(Program *p, const Dialect *dialect) {
     render_block(r, p->body, 1);
     text_add(&r->text, "}\n");
     return r->text.at;
+}
+
+const char *program_source(Program *p, const Dialect *dialect, Node *kernel) {
+    Context *ctx = p->g->ctx;
+    const char *source = arena_format(&ctx->scratch, "%s", render_program(p, dialect));
+    if (ctx->settings.debug >= 3)
+        report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), p->notes.at, p->tasks);
+    if (ctx->settings.debug >= 4) report(ctx, "%s", source);
+    arena_clear(&ctx->workbench);
+    return source;
 }

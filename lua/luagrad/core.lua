@@ -16,7 +16,7 @@ local C, Handle = context.C, context.Handle
 local call, make, keep_alive = native.call, native.make, native.keep_alive
 
 core.MAX_DIMS = tonumber(C.LG_MAX_DIMS)
-core.DEVICES = { "cpu", "interp" }
+core.DEVICES = { "cpu", "interp", "cl" }
 
 local function codes_of(names, lookup)
   local code_of, name_of = {}, {}

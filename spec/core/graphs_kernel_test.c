@@ -35,9 +35,9 @@ static Node *random_input(Maker *m, DType dtype, Node *shape, int64_t low, int64
     FOR(i, shape->count) sizes[i] = shape->src[i]->max;
     Node like = {.dtype = dtype, .device = m->device, .shape = tuple_of(m->g, shape->count, sizes)};
     Buffer *buffer = buffer_new(device_of(m->ctx, m->device), byte_count(&like));
-    FOR(i, numel(&like))
-        number_store(dtype, buffer->memory, i,
-                     number_cast(dtype, INT64, (Number){random_between(low, high)}));
+    void *elements = arena_alloc(m->g->arena, byte_count(&like));
+    FOR(i, numel(&like)) number_store(dtype, elements, i, number_cast(dtype, INT64, (Number){random_between(low, high)}));
+    buffer->device->backend->copy(buffer->device, buffer->memory, elements, byte_count(&like), TO_DEVICE);
     Node *whole = buffer_node(m->ctx, &like, buffer, order_identity(shape->count));
     return node_make(m->g,
                      recipe_on(m->g, OP_SHRINK, shape, whole, tuple_of(m->g, shape->count, zeros), NULL));
@@ -323,7 +323,9 @@ static void check_rounds(Context *ctx, const char *device, int usual) {
 }
 
 static void interpreted_graphs_match_their_definitions(Context *ctx) { check_rounds(ctx, "interp", 60); }
-static void compiled_graphs_match_their_definitions(Context *ctx) { check_rounds(ctx, "cpu", 20); }
+static void compiled_graphs_match_their_definitions(Context *ctx) {
+    check_rounds(ctx, getenv("LUAGRAD_DEVICE") ? getenv("LUAGRAD_DEVICE") : "cpu", 20);
+}
 
 int main(void) {
     const struct CMUnitTest tests[] = {

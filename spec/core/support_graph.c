@@ -86,6 +86,9 @@ static int64_t flattened(const Dense *d, const int64_t *at) {
 
 Dense *dense_of_buffer(Context *ctx, const Node *buffer) {
     Dense *d = dense_like(ctx, buffer);
+    Device *device = buffer_of(buffer)->device;
+    void *elements = arena_alloc(&ctx->scratch, byte_count(buffer));
+    device->backend->copy(device, elements, buffer_of(buffer)->memory, byte_count(buffer), TO_HOST);
     FOR(flat, d->count) {
         int64_t at[MAX_DIMS], offset = 0;
         coordinates(d, flat, at);
@@ -93,7 +96,7 @@ Dense *dense_of_buffer(Context *ctx, const Node *buffer) {
             int dim = order_at(buffer->arg.order, i);
             offset = offset * size_of(buffer, dim)->max + at[dim];
         }
-        d->at[flat] = number_load(buffer->dtype, buffer_of(buffer)->memory, offset);
+        d->at[flat] = number_load(buffer->dtype, elements, offset);
     }
     return d;
 }

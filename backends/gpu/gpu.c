@@ -1,0 +1,188 @@
+#include "gpu/gpu.h"
+
+#include "graph/walk.h"
+#include "os/threads.h"
+#include "schedule/access.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A kernel on its way to being a function. */
+typedef struct Pending {
+    Node *kernel;
+    GpuKernel *state;
+    const char *source, *name;
+    Digest key;
+} Pending;
+
+typedef LIST(Pending) Pendings;
+
+static void destroy_kernel(Context *ctx, Object *object) { release(ctx, ((GpuKernel *)object)->module); }
+
+static const char *prelude_for(const Gpu *gpu) {
+    return arena_format(&gpu->device.ctx->scratch, "#define LANES %d\n%s", gpu->target.vector_bytes / 4,
+                        gpu->driver->dialect->prelude);
+}
+
+static void refuse_float64(const Gpu *gpu, Node *kernel) {
+    Context *ctx = gpu->device.ctx;
+    Nodes nodes = gpu->device.traits.lacks_float64 ? walk_all(&ctx->workbench, kernel) : (Nodes){0};
+    EACH(node, nodes)
+        if ((*node)->dtype == FLOAT64)
+            fail(ctx, "this %s device has no float64: use float32, or move the tensors to cpu",
+                 gpu->device.backend->name);
+}
+
+static GpuKernel *state_for(Context *ctx, const Program *p) {
+    GpuKernel *state = object_new(ctx, sizeof *state + p->params.count * sizeof(DType), destroy_kernel);
+    state->tasks = p->tasks;
+    state->threads = p->threads;
+    state->buffers = p->buffers;
+    state->spill_bytes = p->spill_bytes;
+    state->length_param = p->length_param;
+    state->length_per_task = p->length_per_task;
+    state->param_count = p->params.count;
+    FOR(i, p->params.count) state->params[i] = p->params.at[i];
+    return state;
+}
+
+static Pending generate(Gpu *gpu, Node *kernel, Digest prelude) {
+    Context *ctx = gpu->device.ctx;
+    refuse_float64(gpu, kernel);
+    Program *program = lower_kernel(ctx, &gpu->target, kernel);
+    if (program->tasks > INT32_MAX)
+        fail(ctx, "the tensor is too large for one launch on %s", gpu->device.backend->name);
+    Pending pending = {kernel, .state = state_for(ctx, program)};
+    pending.source = program_source(program, gpu->driver->dialect, kernel);
+    pending.key = digest_string(prelude, pending.source);
+    pending.name = arena_format(&ctx->scratch, "k_%s", digest_name(pending.key).at);
+    return pending;
+}
+
+static bool bind(Gpu *gpu, const Pending *pending, Object *module) {
+    pending->state->function = module ? gpu->driver->function(gpu, module, pending->name) : NULL;
+    if (!pending->state->function) return false;
+    pending->state->module = retain(module);
+    pending->kernel->payload = retain(pending->state);
+    return true;
+}
+
+/* Returns those that are left. */
+static Pendings load_cached(Gpu *gpu, DiskCache *cache, Pendings all) {
+    typedef struct {
+        Digest binary;
+        Object *module;
+    } Loaded;
+    Arena *arena = &gpu->device.ctx->scratch;
+    LIST(Loaded) loaded = {0};
+    Pendings missing = {0};
+    EACH(pending, all) {
+        Loaded found = {0};
+        bool is_new = disk_cache_find(cache, pending->key, &gpu->identity, &found.binary);
+        EACH(known, loaded)
+            if (is_new && digest_equal(known->binary, found.binary)) found = *known, is_new = false;
+        if (is_new) {
+            Bytes bytes = disk_cache_binary(cache, found.binary);
+            found.module = bytes.at ? gpu->driver->load(gpu, bytes) : NULL;
+            PUSH(arena, loaded, found);
+        }
+        if (!bind(gpu, pending, found.module)) PUSH(arena, missing, *pending);
+    }
+    return missing;
+}
+
+static const char *source_of(const Gpu *gpu, Pendings all) {
+    Text text = {.arena = &gpu->device.ctx->scratch};
+    text_add(&text, "%s", prelude_for(gpu));
+    EACH(pending, all) {
+        const Pending *first = all.at;
+        while (!digest_equal(first->key, pending->key)) first++;
+        if (first == pending)
+            text_add(&text, "#define KERNEL %s\n%s#undef KERNEL\n", pending->name, pending->source);
+    }
+    return text.at;
+}
+
+static void compile(Gpu *gpu, DiskCache *cache, Pendings missing) {
+    Context *ctx = gpu->device.ctx;
+    Bytes bytes = {0};
+    Digest binary = {0};
+    Object *module = gpu->driver->compile(gpu, source_of(gpu, missing), &bytes);
+    bool is_cached = bytes.at && disk_cache_add_binary(cache, bytes, &binary);
+    EACH(pending, missing) {
+        if (!bind(gpu, pending, module))
+            fail(ctx, "a compiled kernel is missing on %s", gpu->device.backend->name);
+        if (is_cached) disk_cache_add_kernel(cache, pending->key, gpu->identity, binary);
+    }
+    if (cache->problem)
+        report_once(ctx, "warning: cannot keep kernels in the cache (%s); LUAGRAD_CACHE_DIR chooses another",
+                    cache->problem);
+}
+
+static void build(Gpu *gpu, Pendings all) {
+    Context *ctx = gpu->device.ctx;
+    double start = seconds_now();
+    DiskCache cache = disk_cache_open(ctx, ctx->settings.cache_dir);
+    Pendings missing = load_cached(gpu, &cache, all);
+    if (missing.count) compile(gpu, &cache, missing);
+    ctx->state.compiles++;
+    if (ctx->settings.debug >= 1)
+        report(ctx, "%s: compiled %d kernels and loaded %d in %.0f ms", gpu->device.backend->name,
+               missing.count, all.count - missing.count, (seconds_now() - start) * 1e3);
+}
+
+static void reserve_spill(Gpu *gpu, int64_t bytes) {
+    if (bytes <= gpu->spill_bytes) return;
+    void *larger = gpu->device.backend->allocate(&gpu->device, bytes);
+    if (!larger)
+        fail_with(gpu->device.ctx, LG_NO_MEMORY, "out of memory on %s: sorting needs %" PRId64 " bytes",
+                  gpu->device.backend->name, bytes);
+    gpu_close(&gpu->device);
+    gpu->spill = larger;
+    gpu->spill_bytes = bytes;
+}
+
+void gpu_prepare(Device *device, Nodes kernels, bool replayed) {
+    (void)replayed;
+    Gpu *gpu = (Gpu *)device;
+    Arena *arena = &device->ctx->scratch;
+    Pendings pendings = {0};
+    Map seen = {0};
+    Digest prelude = {0};
+    EACH(kernel, kernels) {
+        if ((*kernel)->payload || map_get(&seen, *kernel)) continue;
+        if (!seen.count) prelude = digest_string(prelude, prelude_for(gpu));
+        map_put(arena, &seen, *kernel, *kernel);
+        PUSH(arena, pendings, generate(gpu, *kernel, prelude));
+    }
+    if (pendings.count) build(gpu, pendings);
+    EACH(kernel, kernels) reserve_spill(gpu, ((GpuKernel *)(*kernel)->payload)->spill_bytes);
+}
+
+static void call(Gpu *gpu, const GpuKernel *kernel, const Arguments *set) {
+    void *buffers[kernel->buffers + 1];
+    Number params[kernel->param_count + 1];
+    FOR(i, kernel->buffers) buffers[i] = set->buffers[i];
+    buffers[kernel->buffers] = gpu->spill;
+    FOR(i, kernel->param_count) {
+        params[i] = set->params[i];
+        if (kernel->params[i] == FLOAT32) number_store(FLOAT32, &params[i], 0, set->params[i]);
+    }
+    int64_t tasks = kernel->length_per_task
+                        ? ceil_div(set->params[kernel->length_param].i, kernel->length_per_task)
+                        : kernel->tasks;
+    if (tasks > 0)
+        gpu->driver->call(
+            gpu, &(GpuCall){kernel, tasks, kernel->buffers + (kernel->spill_bytes > 0), buffers, params});
+}
+
+void gpu_launch(Device *device, const Launch *launch) {
+    FOR(i, launch->count) call((Gpu *)device, (const GpuKernel *)launch->kernel->payload, &launch->sets[i]);
+}
+
+void gpu_close(Device *device) {
+    Gpu *gpu = (Gpu *)device;
+    if (gpu->spill) device->backend->free(device, gpu->spill);
+    gpu->spill = NULL;
+    gpu->spill_bytes = 0;
+}

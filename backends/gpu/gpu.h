@@ -1,0 +1,53 @@
+/* What the back ends for GPUs share: from kernels to functions through the disk cache, and from launches to
+ * calls of a driver. */
+#pragma once
+
+#include "codegen/program.h"
+#include "runtime/buffer.h"
+#include "runtime/disk_cache.h"
+
+typedef struct Gpu Gpu;
+
+/* A kernel's payload. */
+typedef struct GpuKernel {
+    Object object;
+    Object *module;
+    void *function;
+    int64_t tasks, spill_bytes, length_per_task;
+    int threads, buffers, length_param, param_count;
+    DType params[];
+} GpuKernel;
+
+/* One call of a kernel's function: its buffers, then the spill if it has one, then its parameters. */
+typedef struct GpuCall {
+    const GpuKernel *kernel;
+    int64_t tasks;
+    int buffer_count;
+    void *const *buffers;
+    const Number *params; /* a FLOAT32 is in the first four bytes */
+} GpuCall;
+
+typedef struct Driver {
+    const Dialect *dialect;
+    /* A module, which is a counted object, and a binary to load it from next time. Fails with the log. */
+    Object *(*compile)(Gpu *, const char *source, Bytes *binary);
+    Object *(*load)(Gpu *, Bytes binary); /* NULL if the driver refuses it */
+    /* It lives as long as the module. NULL if there is none of that name. */
+    void *(*function)(Gpu *, Object *module, const char *name);
+    void (*call)(Gpu *, const GpuCall *);
+} Driver;
+
+/* The first member of a back end's own struct, which fills in all but the last two. */
+struct Gpu {
+    Device device;
+    const Driver *driver;
+    Target target;
+    Digest identity; /* of the device, the driver's version and the compiler's options */
+    void *spill;
+    int64_t spill_bytes;
+};
+
+/* For a Backend. The last frees what these have allocated. */
+void gpu_prepare(Device *device, Nodes kernels, bool replayed);
+void gpu_launch(Device *device, const Launch *launch);
+void gpu_close(Device *device);
