@@ -17,7 +17,10 @@ typedef struct Pending {
 
 typedef LIST(Pending) Pendings;
 
-static void destroy_kernel(Context *ctx, Object *object) { release(ctx, ((GpuKernel *)object)->module); }
+static void destroy_kernel(Context *ctx, Object *object) {
+    release(ctx, ((GpuKernel *)object)->module);
+    release(ctx, ((GpuKernel *)object)->tasks);
+}
 
 static const char *prelude_for(const Gpu *gpu) {
     return arena_format(&gpu->device.ctx->scratch, "#define LANES %d\n%s", gpu->target.vector_bytes / 4,
@@ -35,12 +38,10 @@ static void refuse_float64(const Gpu *gpu, Node *kernel) {
 
 static GpuKernel *state_for(Context *ctx, const Program *p) {
     GpuKernel *state = object_new(ctx, sizeof *state + p->params.count * sizeof(DType), destroy_kernel);
-    state->tasks = p->tasks;
+    state->tasks = retain(graph_import(ctx->graph, p->groups));
     state->threads = p->threads;
     state->buffers = p->buffers;
     state->spill_bytes = p->spill_bytes;
-    state->length_param = p->length_param;
-    state->length_per_task = p->length_per_task;
     state->param_count = p->params.count;
     FOR(i, p->params.count) state->params[i] = p->params.at[i];
     return state;
@@ -159,6 +160,15 @@ void gpu_prepare(Device *device, Nodes kernels, bool replayed) {
     EACH(kernel, kernels) reserve_spill(gpu, ((GpuKernel *)(*kernel)->payload)->spill_bytes);
 }
 
+static Number evaluate(const Node *size, const Number *params) {
+    if (!size->count) return size->op == OP_PARAM ? params[size->arg.id] : size->arg.value;
+    Number result, operands[3];
+    FOR(i, size->count) operands[i] = evaluate(size->src[i], params);
+    op_compute(size->op, size->dtype, size->src[size->count - 1]->dtype, 1, &result,
+               (const Number *[]){operands, operands + 1, operands + 2});
+    return result;
+}
+
 static void call(Gpu *gpu, const GpuKernel *kernel, const Arguments *set) {
     void *buffers[kernel->buffers + 1];
     Number params[kernel->param_count + 1];
@@ -168,9 +178,7 @@ static void call(Gpu *gpu, const GpuKernel *kernel, const Arguments *set) {
         params[i] = set->params[i];
         if (kernel->params[i] == FLOAT32) number_store(FLOAT32, &params[i], 0, set->params[i]);
     }
-    int64_t tasks = kernel->length_per_task
-                        ? ceil_div(set->params[kernel->length_param].i, kernel->length_per_task)
-                        : kernel->tasks;
+    int64_t tasks = evaluate(kernel->tasks, set->params).i;
     if (tasks > 0)
         gpu->driver->call(
             gpu, &(GpuCall){kernel, tasks, kernel->buffers + (kernel->spill_bytes > 0), buffers, params});

@@ -13,8 +13,9 @@ typedef struct GpuKernel {
     Object object;
     Object *module;
     void *function;
-    int64_t tasks, spill_bytes, length_per_task;
-    int threads, buffers, length_param, param_count;
+    Node *tasks; /* from the parameters */
+    int64_t spill_bytes;
+    int threads, buffers, param_count;
     DType params[];
 } GpuKernel;
 

@@ -10,12 +10,12 @@
 
 #define CALLS(X)                                                                                             \
     X(clGetPlatformIDs)                                                                                      \
-    X(clGetDeviceIDs) X(clGetDeviceInfo) X(clCreateContext) X(clCreateCommandQueue) X(clCreateBuffer)        \
-        X(clReleaseMemObject) X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer)          \
-            X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram)                      \
-                X(clGetProgramBuildInfo) X(clGetProgramInfo) X(clReleaseProgram) X(clCreateKernel)           \
-                    X(clReleaseKernel) X(clSetKernelArg) X(clEnqueueNDRangeKernel) X(clFinish)               \
-                        X(clReleaseCommandQueue) X(clReleaseContext)
+    X(clGetDeviceIDs)                                                                                        \
+    X(clGetDeviceInfo) X(clCreateContext) X(clCreateCommandQueue) X(clCreateBuffer) X(clReleaseMemObject)    \
+        X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) X(clCreateProgramWithSource)   \
+            X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramBuildInfo) X(clGetProgramInfo)      \
+                X(clReleaseProgram) X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg)                   \
+                    X(clEnqueueNDRangeKernel) X(clFinish) X(clReleaseCommandQueue) X(clReleaseContext)
 
 enum { OFFSET_BITS = 40, MOST_OBJECTS = 1 << 16 };
 

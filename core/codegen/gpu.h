@@ -1,6 +1,9 @@
 /* The lowering for GPUs, and for whatever is programmed as one. A launch is so many tasks, each a group of
  * threads that share scratch memory. A value is one thread's, and a vector is a few neighbouring elements,
- * which that thread loads and stores at once. */
+ * which that thread loads and stores at once.
+ *
+ * No barrier is ever under a condition, even one that the whole group agrees on: PoCL 3.1 miscompiles that.
+ */
 #pragma once
 
 #include "codegen/tiling.h"

@@ -212,17 +212,14 @@ static void store_tile(Lowering *l) {
 static void open_task(Lowering *l) {
     Graph *g = l->g;
     const Tiling *t = &l->t;
-    Node *m_blocks = integer(g, ceil_div(t->m.size->max, t->m_block)),
-         *n_blocks = integer(g, ceil_div(t->n.size->max, t->n_block));
-    Node *task = program_tasks(l->p, t->batch.size->max * m_blocks->max * n_blocks->max),
+    Node *m_blocks = pieces(g, t->m.size, t->m_block), *n_blocks = pieces(g, t->n.size, t->n_block);
+    Node *task = program_groups(l->p, mul(g, t->batch.size, mul(g, m_blocks, n_blocks))),
          *rest = idiv(g, task, n_blocks);
     l->thread = program_threads(l->p, l->m_threads * l->n_threads);
     l->a = staged(l, t->a, &t->m, mod(g, rest, m_blocks), t->m_block);
     l->b = staged(l, t->b, &t->n, mod(g, task, n_blocks), t->n_block);
     l->batch = idiv(g, rest, m_blocks);
     l->k_size = in_batch(l, l->k.size);
-    Node *has_work = binary(g, OP_AND, less(g, l->a.start, t->m.size), less(g, l->b.start, t->n.size));
-    program_if(l->p, binary(g, OP_AND, has_work, less(g, l->batch, t->batch.size)));
 }
 
 void gpu_lower_contraction(Program *p, Node *kernel, Node *sum) {

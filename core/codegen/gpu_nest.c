@@ -252,21 +252,15 @@ static void open_teams(Nest *nest, Node *points, bool is_contiguous) {
     bool has_barriers = team->size > 1 || (nest->in_order && nest->in_order->op == OP_SORTED);
     Node *all = simplify(g, times(g, points, nest->buckets));
     int teams = choose_teams(nest, all->max, has_barriers);
-    Node *task = program_tasks(p, ceil_div(all->max, teams)),
-         *thread = program_threads(p, teams * team->size);
+    Node *task = program_groups(p, pieces(g, all, teams)), *thread = program_threads(p, teams * team->size);
     Node *minor = integer(g, is_contiguous ? team->size : teams);
     team->member = simplify(g, is_contiguous ? mod(g, thread, minor) : idiv(g, thread, minor));
     team->number = simplify(g, is_contiguous ? idiv(g, thread, minor) : mod(g, thread, minor));
     Node *number = add(g, times(g, task, teams), team->number);
-    program_if(p, less(g, number, all));
+    if (!has_barriers) program_if(p, less(g, number, all));
     nest->bucket = nest->buckets > 1 ? idiv(g, number, points) : integer(g, 0);
     nest->point = nest->buckets > 1 ? mod(g, number, points) : number;
     nest->points = points->max;
-
-    Node *size = nest->depth == 1 && nest->outer == 1 ? nest->loops[0]->src[0] : NULL;
-    if (!size || size->op != OP_PARAM) return;
-    p->length_param = size->arg.id;
-    p->length_per_task = (int64_t)teams * (nest->in_vectors ? p->lanes : 1);
 }
 
 void gpu_lower_nest(Program *p, Node *kernel) {

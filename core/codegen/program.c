@@ -94,6 +94,11 @@ Node *program_tasks(Program *p, int64_t count) {
     return task;
 }
 
+Node *program_groups(Program *p, Node *count) {
+    p->groups = simplify(p->g, count);
+    return program_tasks(p, p->groups->max);
+}
+
 Node *program_threads(Program *p, int count) {
     Node *thread = counter(p, p->threads = count);
     open_scope(p, (Statement){.kind = THREADS, .target = thread}, false, false);

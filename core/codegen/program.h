@@ -43,10 +43,8 @@ typedef struct Program {
     const Target *target;
     int lanes;
     int64_t tasks, scratch_bytes, spill_bytes;
-    int threads; /* in each task's group, on a GPU */
-    /* Unless `length_per_task` is 0, a launch needs only the tasks that cover that parameter's value. */
-    int length_param;
-    int64_t length_per_task;
+    int threads;        /* in each task's group, on a GPU */
+    Node *groups;       /* on a GPU, exactly how many tasks to launch, from the parameters */
     int buffers;        /* of the kernel's; the spill, if there is one, is passed after them */
     LIST(DType) params; /* how a GPU takes each: as FLOAT32, FLOAT64 or INT64 */
     Text notes;         /* what the optimizer chose, for LUAGRAD_DEBUG */
@@ -73,6 +71,7 @@ int64_t program_scratch(Program *p, DType dtype, int64_t count);
 
 /* Each of these opens a block, which program_close ends. All but the last return a counter. */
 Node *program_tasks(Program *p, int64_t count);
+Node *program_groups(Program *p, Node *count);
 Node *program_threads(Program *p, int count);
 Node *program_loop(Program *p, Node *size);
 Node *program_unrolled_loop(Program *p, int64_t size);

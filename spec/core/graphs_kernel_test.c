@@ -36,7 +36,8 @@ static Node *random_input(Maker *m, DType dtype, Node *shape, int64_t low, int64
     Node like = {.dtype = dtype, .device = m->device, .shape = tuple_of(m->g, shape->count, sizes)};
     Buffer *buffer = buffer_new(device_of(m->ctx, m->device), byte_count(&like));
     void *elements = arena_alloc(m->g->arena, byte_count(&like));
-    FOR(i, numel(&like)) number_store(dtype, elements, i, number_cast(dtype, INT64, (Number){random_between(low, high)}));
+    FOR(i, numel(&like))
+        number_store(dtype, elements, i, number_cast(dtype, INT64, (Number){random_between(low, high)}));
     buffer->device->backend->copy(buffer->device, buffer->memory, elements, byte_count(&like), TO_DEVICE);
     Node *whole = buffer_node(m->ctx, &like, buffer, order_identity(shape->count));
     return node_make(m->g,

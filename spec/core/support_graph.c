@@ -27,8 +27,12 @@ static int call(Context *ctx, void (*body)(Context *)) {
 void run_on_context(void **state) {
     Ledger ledger = {0};
     Context *ctx = context_open(ledger_allocate, &ledger);
-    assert_int_equal(lg_configure(ctx, &(lg_settings){.eager_compile = true, .cc = getenv("LUAGRAD_CC")}),
-                     LG_OK);
+    assert_int_equal(
+        lg_configure(ctx,
+                     &(lg_settings){.eager_compile = true,
+                                    .cc = getenv("LUAGRAD_CC"),
+                                    .debug = getenv("LUAGRAD_DEBUG") ? *getenv("LUAGRAD_DEBUG") - '0' : 0}),
+        LG_OK);
     random_seed(1);
     if (call(ctx, ((GraphTest *)*state)->body) != LG_OK) assert_string_equal(ctx->message, "no error");
     lg_close(ctx);
