@@ -4,7 +4,7 @@ CLANG_FORMAT ?= clang-format-19
 CLANG_TIDY ?= clang-tidy-19
 export CMAKE_GENERATOR ?= Ninja
 
-BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libluajit-5.1-dev libdlpack-dev libedit-dev zlib1g 'clang-19|clang'
+BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libluajit-5.1-dev libdlpack-dev opencl-c-headers libedit-dev zlib1g 'clang-19|clang'
 DATA_PACKAGES = dataset-fashion-mnist
 CROSS_PACKAGES = gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-mingw-w64-x86-64-win32 'libclang-rt-19-dev|libclang-rt-dev'
 TEST_PACKAGES = love neovim xvfb xauth libgl1-mesa-dri zip qemu-user $(CROSS_PACKAGES) g++ libcmocka-dev luajit lua-busted

@@ -11,8 +11,10 @@
 #define CALLS(X)                                                                                             \
     X(clGetPlatformIDs)                                                                                      \
     X(clGetDeviceIDs)                                                                                        \
-    X(clGetDeviceInfo) X(clCreateContext) X(clCreateCommandQueue) X(clCreateBuffer) X(clReleaseMemObject)    \
-        X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) X(clCreateProgramWithSource)   \
+    X(clGetDeviceInfo)                                                                                       \
+    X(clCreateContext)                                                                                       \
+    X(clCreateCommandQueue) X(clCreateBuffer) X(clReleaseMemObject) X(clEnqueueWriteBuffer)                  \
+        X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) X(clCreateProgramWithSource)                           \
             X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramBuildInfo) X(clGetProgramInfo)      \
                 X(clReleaseProgram) X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg)                   \
                     X(clEnqueueNDRangeKernel) X(clFinish) X(clReleaseCommandQueue) X(clReleaseContext)

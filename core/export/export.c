@@ -53,7 +53,7 @@ int lg_export(lg_context *ctx, lg_reference *out, lg_exported *exported, const l
     Request request = snapshot_restore(ctx, r->deferred, true);
     Exporter e = {.ctx = ctx, .arena = &export->arena, .recording = r};
     e.tensors = bindings_resolve(ctx, r, arguments);
-    e.scheduled = schedule(ctx, ctx->runtime->plans, &request);
+    e.scheduled = schedule(ctx, ctx->runtime->plans, &request, (Traits){0});
     export_place(&e);
     exported->code = export_code(&e);
     exported->weights = e.weights;
