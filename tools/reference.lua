@@ -24,12 +24,13 @@ local PAGES = {
   { file = "networks", title = "Operations of networks",
     sources = "ops/convolution ops/pooling ops/resizing ops/normalization ops/attention" },
   { file = "losses", title = "Losses", sources = "ops/losses" },
-  { file = "runtime", title = "Gradients, the JIT and settings", sources = "autograd jit/ export/init settings" },
+  { file = "runtime", title = "Gradients, the JIT and settings", sources = "autograd jit/ export/init settings packs" },
   { file = "modules", title = "Modules and their state", sources = "nn/module nn/state" },
   { file = "layers", title = "Layers",
     sources = "nn/layers/linear nn/layers/plumbing nn/layers/convolution nn/layers/pooling nn/layers/" },
   { file = "init", title = "Initial values", sources = "nn/initial" },
   { file = "optim", title = "Optimizers and schedules", sources = "nn/optim/" },
+  { file = "showing", title = "Plots and images", sources = "plot/ image/" },
   { file = "data", title = "Data and progress", sources = "nn/data/ progress" },
 }
 

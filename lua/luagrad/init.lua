@@ -11,6 +11,7 @@ require("luagrad.autograd")
 require("luagrad.jit")
 require("luagrad.jit.job")
 require("luagrad.export")
+require("luagrad.packs")
 require("luagrad.ops.activations")
 require("luagrad.ops.arithmetic")
 require("luagrad.ops.attention")
@@ -44,8 +45,9 @@ for name, method in pairs(Tensor) do
   rawset(lg, name, rawget(lg, name) or method)
 end
 
-local LAZY = { nn = true, optim = true, data = true, progress = true }
+local LAZY = { nn = true, optim = true, data = true, progress = true, plot = true, image = true }
 
+getmetatable(lg).lazy = LAZY -- for the REPL to complete
 getmetatable(lg).__index = function(_, name)
   if LAZY[name] then
     rawset(lg, name, (require("luagrad." .. name)))
