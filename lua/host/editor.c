@@ -36,8 +36,7 @@ enum { HISTORY_SIZE = 2000 };
     X(el_init)                                                                                               \
     X(el_set)                                                                                                \
     X(el_source)                                                                                             \
-    X(el_gets) X(el_wgetc) X(el_line) X(el_insertstr) X(el_winsertstr) X(el_resize) X(history_init)          \
-        X(history)
+    X(el_gets) X(el_wgetc) X(el_line) X(el_insertstr) X(el_winsertstr) X(el_resize) X(history_init) X(history)
 
 #define DECLARE(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 static struct {
@@ -87,14 +86,18 @@ static unsigned char complete(EditLine *line, int key) {
     return outcome;
 }
 
+static bool is_newline(wchar_t character) { return character == L'\r' || character == L'\n'; }
+
 static unsigned char paste(EditLine *line, int key) {
     (void)key;
     wchar_t held[sizeof PASTE_END / sizeof(wchar_t) + 1] = {0}, previous = 0, next = 0;
     size_t count = 0; /* of characters held back, because they may start the closing bracket */
     while (wcscmp(held, PASTE_END) != 0 && lib.el_wgetc(line, &next) == 1) {
-        if (next != L'\n' || previous != L'\r') held[count++] = next == L'\r' ? L'\n' : next;
+        /* The terminal's mode swaps CR and LF, so a pair may come in either order. */
+        bool ends_pair = is_newline(next) && is_newline(previous) && next != previous;
+        if (!ends_pair) held[count++] = is_newline(next) ? L'\n' : next;
         held[count] = 0;
-        previous = next;
+        previous = ends_pair ? 0 : next;
         if (wcsncmp(held, PASTE_END, count) == 0) continue;
         lib.el_winsertstr(line, held);
         held[count = 0] = 0;

@@ -14,13 +14,14 @@
 #include <sys/time.h>
 
 /* After so many instructions the library is in a long loop of its own, and is stopped there. */
-enum { PATIENCE = 2000000 };
+enum { PATIENCE = 200000 };
 
 #define LIBRARY "@luagrad/"
 
 /* The modules that must never stop halfway, by the start of their paths. */
-static const char *const BOOKKEEPERS[] = {"code.lua",  "collector.lua", "handles.lua",   "jit/",
-                                          "loans.lua", "native.lua",    "recording.lua", "settings.lua"};
+static const char *const BOOKKEEPERS[] = {"code.lua",      "collector.lua", "handles.lua",  "jit/",
+                                          "loans.lua",     "native.lua",    "nn/state.lua", "optim/",
+                                          "recording.lua", "settings.lua"};
 
 /* A signal handler has no other way to these. */
 static struct {
@@ -64,10 +65,19 @@ static void set_pending(void) {
     if (state.ctx) lg_interrupt(state.ctx, true);
 }
 
+/* While the hook waits, compiled code must not run again. A hook abandons the trace being recorded, but
+ * LuaJIT tidies that up only at the next instruction, and crashes if the trace before it has gone by then. So
+ * an empty chunk runs first. */
+static void drop_compiled_code(lua_State *L) {
+    if (luaL_dostring(L, ""))
+        lua_pop(L, 1);
+    else
+        luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_FLUSH);
+}
+
 static void hook(lua_State *L, lua_Debug *event) {
     (void)event;
-    /* While the hook waits, compiled code must not run again. */
-    if (state.waited++ == 0) luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_FLUSH);
+    if (state.waited++ == 0) drop_compiled_code(L);
     /* The first Ctrl-C is an error like any other. One that follows it is raised again after each pcall. */
     bool insists = state.presses > 1 && !state.may_exit;
     if (!take_pending() && !insists) {

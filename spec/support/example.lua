@@ -27,10 +27,11 @@ return function(example)
   local scope = { lg = lg, nn = lg.nn, optim = lg.optim, _gives = gives, _raises = expect.raises }
   lg.seed(1) -- so that no example depends on those before it
   local fn = setfenv(assert(loadstring(code, "=example")), setmetatable(scope, { __index = _G }))
+  local output = io.output()
   io.output(io.tmpfile()) -- for what plots draw
   local ok, problem = pcall(fn)
   io.output():close()
-  io.output(io.stdout)
+  io.output(output)
   if not ok then
     error(problem, 0)
   end

@@ -28,7 +28,7 @@ local function names_after(scope, before)
     return lists.set(
       lists.join(lists.sorted_keys(_G), lists.sorted_keys(scope.readers), lists.sorted_keys(tokens.KEYWORDS))
     )
-  elseif owner:find("%)%s*$") then -- the result of a call, which is most often a tensor
+  elseif owner:find("%)[%[%d%]]*$") then -- the result of a call, which is most often a tensor
     return members(lg.zeros(0), separator == ":")
   end
   local path = tail(owner:gsub("%[(%d+)%]", ".%1"), "[%w_.\128-\255]"):gsub("^.*%.%.", "")

@@ -72,7 +72,7 @@ local function print_values(...)
 end
 
 local function complain(self, text, problem)
-  if not text:find("\n") then -- the place goes without saying
+  if not text:find("\n%s*%S") then -- the place goes without saying
     problem = problem:gsub("^input " .. self.count .. ":%d+: ", "")
   end
   io.stdout:flush()
@@ -124,7 +124,7 @@ end
 local function take_all(self, text)
   local lines = {}
   for line in text:gsub("\r?\n?$", "\n", 1):gmatch("(.-)\r?\n") do
-    if lines[1] and continues_expression(line) then
+    if lines[1] and (continues_expression(line) or line:find("^%s*$") or line:find("^%s*%-%-[^[]")) then
       lines[#lines] = lines[#lines] .. "\n" .. line
     else
       lines[#lines + 1] = line
