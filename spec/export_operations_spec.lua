@@ -3,9 +3,8 @@
 local cases = require("spec.support.pytorch_cases")
 local exported = require("spec.support.exported")
 local lists = require("luagrad.lists")
+local program = require("luagrad.export.program")
 local system = require("spec.support.system")
-local trace = require("luagrad.jit.trace")
-local tree = require("luagrad.jit.tree")
 
 local IS_LONG_RUN = (tonumber(os.getenv("LUAGRAD_SPEC_ROUNDS")) or 1) > 1
 local MOST_TOGETHER = 100
@@ -21,19 +20,19 @@ local TOOLCHAINS = {
   { "aarch64-linux-gnu-gcc -O2 -static -Wall -Wextra -Werror", "qemu-aarch64" },
 }
 
--- The shape that a mask selects depends on values, which no recording can read.
-local function reads_values(case)
-  local ok, problem = pcall(trace.record, function()
-    cases.evaluate(case, 1)
-  end, tree.flatten({}, 0))
-  assert(ok or problem:find("read a value"), problem)
-  return not ok
+-- All are but dropout, and those whose shapes depend on values.
+local function is_exportable(case)
+  local ok, problem = pcall(program.translate, function()
+    return cases.evaluate(case, 1)
+  end, {})
+  assert(ok or problem:find("read a value") or problem:find("draws random"), problem)
+  return ok
 end
 
 local function chosen_cases(name, step)
   local all, chosen = cases.read(("spec/pytorch/operations/%s.txt"):format(name)), {}
   for i = 1, #all, IS_LONG_RUN and 1 or step do
-    chosen[#chosen + 1] = not reads_values(all[i]) and all[i] or nil
+    chosen[#chosen + 1] = is_exportable(all[i]) and all[i] or nil
   end
   return chosen
 end
