@@ -85,7 +85,7 @@ end
 ---@param device luagrad.Device
 ---@return luagrad.Module
 function Module:to(device)
-  check.device(device, "the device")
+  device = check.device(device, "the device")
   return replace_tensors(self, function(t)
     return t.device ~= device
   end, function(t)

@@ -185,6 +185,7 @@ static void launch(Device *device, const Launch *launch) {
 
 const Backend cpu_backend = {
     .name = "cpu",
+    .about = "this machine's processor, with compiled kernels",
     .size = sizeof(Cpu),
     .host_memory = true,
     .configure = configure,

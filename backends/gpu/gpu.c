@@ -33,7 +33,7 @@ static void refuse_float64(const Gpu *gpu, Node *kernel) {
     EACH(node, nodes)
         if ((*node)->dtype == FLOAT64)
             fail(ctx, "this %s device has no float64: use float32, or move the tensors to cpu",
-                 gpu->device.backend->name);
+                 gpu->device.name);
 }
 
 static GpuKernel *state_for(Context *ctx, const Program *p) {
@@ -52,7 +52,7 @@ static Pending generate(Gpu *gpu, Node *kernel, Digest prelude) {
     refuse_float64(gpu, kernel);
     Program *program = lower_kernel(ctx, &gpu->target, kernel);
     if (program->tasks > INT32_MAX)
-        fail(ctx, "the tensor is too large for one launch on %s", gpu->device.backend->name);
+        fail(ctx, "the tensor is too large for one launch on %s", gpu->device.name);
     Pending pending = {kernel, .state = state_for(ctx, program)};
     pending.source = program_source(program, gpu->driver->dialect, kernel);
     pending.key = digest_string(prelude, pending.source);
@@ -111,8 +111,7 @@ static void compile(Gpu *gpu, DiskCache *cache, Pendings missing) {
     Object *module = gpu->driver->compile(gpu, source_of(gpu, missing), &bytes);
     bool is_cached = bytes.at && disk_cache_add_binary(cache, bytes, &binary);
     EACH(pending, missing) {
-        if (!bind(gpu, pending, module))
-            fail(ctx, "a compiled kernel is missing on %s", gpu->device.backend->name);
+        if (!bind(gpu, pending, module)) fail(ctx, "a compiled kernel is missing on %s", gpu->device.name);
         if (is_cached) disk_cache_add_kernel(cache, pending->key, gpu->identity, binary);
     }
     if (cache->problem)
@@ -128,8 +127,8 @@ static void build(Gpu *gpu, Pendings all) {
     if (missing.count) compile(gpu, &cache, missing);
     ctx->state.compiles++;
     if (ctx->settings.debug >= 1)
-        report(ctx, "%s: compiled %d kernels and loaded %d in %.0f ms", gpu->device.backend->name,
-               missing.count, all.count - missing.count, (seconds_now() - start) * 1e3);
+        report(ctx, "%s: compiled %d kernels and loaded %d in %.0f ms", gpu->device.name, missing.count,
+               all.count - missing.count, (seconds_now() - start) * 1e3);
 }
 
 static void reserve_spill(Gpu *gpu, int64_t bytes) {
@@ -137,7 +136,7 @@ static void reserve_spill(Gpu *gpu, int64_t bytes) {
     void *larger = gpu->device.backend->allocate(&gpu->device, bytes);
     if (!larger)
         fail_with(gpu->device.ctx, LG_NO_MEMORY, "out of memory on %s: sorting needs %" PRId64 " bytes",
-                  gpu->device.backend->name, bytes);
+                  gpu->device.name, bytes);
     gpu_close(&gpu->device);
     gpu->spill = larger;
     gpu->spill_bytes = bytes;

@@ -27,6 +27,7 @@ static void launch(Device *device, const Launch *launch) {
 
 const Backend interp_backend = {
     .name = "interp",
+    .about = "this machine's processor, with an interpreter that needs no compiler",
     .size = sizeof(Interp),
     .host_memory = true,
     .configure = configure,

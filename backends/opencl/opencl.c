@@ -13,11 +13,12 @@
     X(clGetDeviceIDs)                                                                                        \
     X(clGetDeviceInfo)                                                                                       \
     X(clCreateContext)                                                                                       \
-    X(clCreateCommandQueue) X(clCreateBuffer) X(clReleaseMemObject) X(clEnqueueWriteBuffer)                  \
-        X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) X(clCreateProgramWithSource)                           \
-            X(clCreateProgramWithBinary) X(clBuildProgram) X(clGetProgramBuildInfo) X(clGetProgramInfo)      \
-                X(clReleaseProgram) X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg)                   \
-                    X(clEnqueueNDRangeKernel) X(clFinish) X(clReleaseCommandQueue) X(clReleaseContext)
+    X(clCreateCommandQueue)                                                                                  \
+    X(clCreateBuffer) X(clReleaseMemObject) X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer)                   \
+        X(clEnqueueCopyBuffer) X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram)   \
+            X(clGetProgramBuildInfo) X(clGetProgramInfo) X(clReleaseProgram) X(clCreateKernel)               \
+                X(clReleaseKernel) X(clSetKernelArg) X(clEnqueueNDRangeKernel) X(clFinish)                   \
+                    X(clReleaseCommandQueue) X(clReleaseContext)
 
 enum { OFFSET_BITS = 40, MOST_OBJECTS = 1 << 16 };
 
@@ -208,6 +209,7 @@ static void copy(Device *device, void *to, const void *from, size_t bytes, Direc
 
 const Backend opencl_backend = {
     .name = "cl",
+    .about = "OpenCL",
     .size = sizeof(OpenCl),
     .configure = configure,
     .close = close_device,

@@ -15,6 +15,8 @@ enum {
     LG_ALIASED,   /* lg_record_end: an argument shares memory with a written tensor; record once more */
 };
 
+enum { LG_DEVICE_NAME_BYTES = 16 };
+
 /* Lua reads and writes this in place. Counts are doubles, which LuaJIT does not box. */
 typedef struct lg_state {
     double kernels;    /* launched */
@@ -29,6 +31,7 @@ typedef struct lg_settings {
     int threads; /* 0: the cores that the process may use */
     int debug;
     bool eager_compile;
+    bool tf32;
     const char *cc;        /* NULL: search for a compiler */
     const char *cache_dir; /* NULL: luagrad under the XDG cache folder */
 } lg_settings;

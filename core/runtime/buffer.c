@@ -57,9 +57,11 @@ static void *obtain(Device *device, size_t bytes) {
 }
 
 static _Noreturn void fail_for_room(const Device *device, double bytes) {
-    fail_with(device->ctx, LG_NO_MEMORY,
-              "out of memory on %s: could not allocate %.0f bytes, with %.0f in use", device->backend->name,
-              bytes, device->ctx->state.bytes);
+    fail_with(
+        device->ctx, LG_NO_MEMORY,
+        "out of memory on %s: could not allocate %.0f bytes, with %.0f in use: let go of tensors, or use "
+        "smaller batches",
+        device->name, bytes, device->ctx->state.bytes);
 }
 
 static Buffer *empty_buffer(Device *device, size_t inside) {

@@ -21,10 +21,21 @@ typedef struct Launch {
     const atomic_bool *stop; /* unless NULL, it may give up once this is set */
 } Launch;
 
+/* The devices that a back end finds on this machine. It lives in the call's scratch. */
+typedef struct Survey {
+    LIST(const char *) devices; /* a line on each */
+    const char *problem;        /* why there are none, and what to do about it */
+} Survey;
+
 typedef struct Backend {
     const char *name;
-    size_t size;      /* of the back end's own struct, which starts with a Device and starts out zeroed */
-    bool host_memory; /* its buffers are addresses in this process */
+    /* It has either a line on its one device, or a way to look for them that fails only for lack of memory.
+     */
+    const char *about;
+    Survey (*survey)(Context *);
+    bool holds_nothing; /* its buffers have no values */
+    size_t size;        /* of the back end's own struct, which starts with a Device and starts out zeroed */
+    bool host_memory;   /* its buffers are addresses in this process */
     /* Takes up the context's settings: before anything else, and whenever they change. */
     void (*configure)(Device *);
     void (*close)(Device *);
@@ -37,16 +48,22 @@ typedef struct Backend {
     void (*prepare)(Device *, Nodes kernels, bool replayed);
     void (*launch)(Device *, const Launch *);
     void (*synchronize)(Device *); /* NULL where a launch returns only when it is done */
+    /* Puts later work after all that `other` has been given so far. That is the same device in another
+     * context, whose thread carries on meanwhile. NULL where `synchronize` is. */
+    void (*follow)(Device *, const Device *other);
 } Backend;
 
 /* In the order of their codes, up to a NULL. */
 extern const Backend *const backends[];
 
-enum { MOST_SPARES = 256 };
+/* A device's code is its back end's place in that list, plus MOST_BACKENDS times its own index. */
+enum { MOST_BACKENDS = 8, MOST_DEVICES = 256, MOST_SPARES = 256 };
 
 struct Device {
     Context *ctx;
     const Backend *backend;
+    int code, index; /* the index is into the back end's survey */
+    char name[LG_DEVICE_NAME_BYTES];
     bool configured;
     Traits traits; /* the back end sets them when it is first configured */
     /* buffer.c's: memory kept for reuse, the oldest first */

@@ -36,18 +36,6 @@ void runtime_synchronize(Context *ctx) {
     }
 }
 
-Device *device_of(Context *ctx, int code) {
-    Device **device = &ctx->runtime->devices[code];
-    if (!*device) {
-        *device = host_alloc(ctx, backends[code]->size);
-        (*device)->ctx = ctx;
-        (*device)->backend = backends[code];
-    }
-    if (!(*device)->configured) backends[code]->configure(*device);
-    (*device)->configured = true;
-    return *device;
-}
-
 void plan_prepare(Device *device, const Plan *plan) {
     Nodes kernels = {0};
     EACH(step, plan->steps)
@@ -61,7 +49,7 @@ static void report_step(Device *device, const Plan *plan, const Step *step, doub
     EACH(length, step->lengths) elements += (double)*length;
     if (step->lengths.count) flops *= elements / nest_volume(kernel_loops(step->kernel));
     EACH(slot, step->slots) bytes += (double)plan->slots.at[*slot].bytes;
-    report(ctx, "%-6s %-44s %10.1f us %8.1f GFLOPS %7.1f GB/s", device->backend->name,
+    report(ctx, "%-6s %-44s %10.1f us %8.1f GFLOPS %7.1f GB/s", device->name,
            kernel_name(ctx->graph, step->kernel), seconds * 1e6, flops / seconds * 1e-9,
            bytes / seconds * 1e-9);
 }

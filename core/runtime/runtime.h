@@ -4,8 +4,6 @@
 #include "runtime/buffer.h"
 #include "schedule/plan.h"
 
-enum { MOST_DEVICES = 8 };
-
 typedef struct Runtime {
     PlanCache *plans;
     Device *devices[MOST_DEVICES];
@@ -16,8 +14,19 @@ void runtime_close(Context *ctx);
 /* Follows a change to the context's settings. `recompile` forgets the kernels that no recording holds. */
 void runtime_configure(Context *ctx, bool recompile);
 void runtime_synchronize(Context *ctx);
+
+/* devices.c. A name is a back end's, and after a colon a number from 1, which is left out where it is 1. */
+
+int device_code(const char *name); /* NONE if it is no such name */
+bool device_name(int code, char name[LG_DEVICE_NAME_BYTES]);
+Survey device_survey(Context *ctx, int code);
+/* Fails unless this machine has it. It is not yet open. */
+Device *device_find(Context *ctx, int code);
 /* Opens it on first use. */
 Device *device_of(Context *ctx, int code);
+bool device_has_float64(Context *ctx, int code);
+/* Fails if the device cannot compute in it. */
+void device_require_dtype(Context *ctx, int code, DType dtype);
 
 /* Turns each root into a buffer, and with them whatever is stored on the way. Roots may be on any devices. */
 void realize(Context *ctx, Nodes roots);

@@ -80,6 +80,18 @@ LG_API int lg_op_code(const char *name);
 LG_API int lg_dtype_code(const char *name);
 LG_API int lg_device_code(const char *name);
 
+/* Devices. The first of each back end has a code from 0 up, with no gaps. */
+
+typedef struct lg_device_info {
+    bool exists;
+    char about[1024]; /* or else why there is no such device */
+} lg_device_info;
+
+/* Fills LG_DEVICE_NAME_BYTES, unless there is no such code. */
+LG_API bool lg_device_name(int device, char *name);
+LG_API int lg_device_describe(lg_context *ctx, int device, lg_device_info *info);
+LG_API int lg_device_has_float64(lg_context *ctx, int device, bool *has_float64);
+
 /* The kernel cache, and packs of kernels */
 
 typedef struct lg_cache_summary {

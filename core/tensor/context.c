@@ -65,6 +65,8 @@ int lg_configure(lg_context *ctx, const lg_settings *settings) {
     if (set_text(ctx, &ctx->settings.cc, settings->cc)) runtime_configure(ctx, true);
     if (set_text(ctx, &ctx->settings.cache_dir, settings->cache_dir)) runtime_configure(ctx, true);
     if (ctx->settings.threads != settings->threads) runtime_configure(ctx, false);
+    if (ctx->settings.tf32 != settings->tf32) runtime_configure(ctx, true);
+    ctx->settings.tf32 = settings->tf32;
     ctx->settings.threads = settings->threads;
     ctx->settings.debug = settings->debug;
     ctx->settings.eager_compile = settings->eager_compile;
@@ -80,21 +82,9 @@ int lg_synchronize(lg_context *ctx) {
 int lg_op_code(const char *name) { return op_named(name) ? (int)op_named(name) : -1; }
 int lg_dtype_code(const char *name) { return dtype_named(name) < INDEX ? dtype_named(name) : -1; }
 
-int lg_device_code(const char *name) {
-    for (int code = 0; backends[code]; code++)
-        if (!strcmp(backends[code]->name, name)) return code;
-    return -1;
-}
-
 DType checked_dtype(Context *ctx, int code) {
     if (code < 0 || code >= INDEX) fail(ctx, "there is no dtype %d", code);
     return code;
-}
-
-int checked_device(Context *ctx, int code) {
-    for (int known = 0; backends[known]; known++)
-        if (known == code) return code;
-    fail(ctx, "there is no device %d", code);
 }
 
 Node *checked_shape(Context *ctx, int ndim, const int64_t *sizes) {

@@ -8,6 +8,7 @@ Node described(Context *ctx, int device, int dtype, int ndim, const int64_t *sha
                  .dtype = checked_dtype(ctx, dtype),
                  .device = checked_device(ctx, device),
                  .shape = checked_shape(ctx, ndim, shape)};
+    device_require_dtype(ctx, device, like.dtype);
     node_verify(ctx->graph, &like);
     return like;
 }

@@ -25,6 +25,7 @@ typedef struct Job {
     Task task;
     Recording *recording;
     const Replay *replay; /* the foreground's, if it has one */
+    Device *device;       /* the foreground's; NULL if there is nothing to compute */
     bool runs;
     uint64_t started;
     Number params[2];
@@ -75,9 +76,14 @@ static void hand_over(Context *ctx, Job *job, Buffer **buffers) {
 static void run_job(Context *ctx, Task *task) {
     Job *job = (Job *)task;
     const Recording *r = job->recording;
-    if (!r->roots.count) return;
+    if (!job->device) return;
+    Device *device = device_of(ctx, job->device->code);
+    if (device->backend->follow) device->backend->follow(device, job->device);
     const Replay *replay = replay_for(ctx, job);
-    if (!job->runs) return;
+    if (!job->runs) {
+        runtime_synchronize(ctx); /* the foreground may borrow the replay, and so its constants */
+        return;
+    }
 
     Nodes values = snapshot_restore(ctx, job->inputs, true).roots;
     realize(ctx, values);
@@ -129,6 +135,7 @@ int lg_job_start(lg_context *ctx, lg_reference *out, const lg_reference *recordi
     job->task.run = run_job;
     job->recording = retain(r);
     job->replay = r->replay;
+    job->device = r->roots.count ? device_of(ctx, r->roots.at[0]->device) : NULL;
     job->runs = runs;
     job->started = ++ctx->clock;
     job->params[SEED_PARAM - 1].u = ctx->seed;

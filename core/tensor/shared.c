@@ -8,8 +8,8 @@ int lg_borrow(lg_context *ctx, lg_handle *out, lg_reference *loan, int device, i
     ENTER(ctx);
     Node like = described(ctx, device, dtype, ndim, shape);
     if (ctx->recording) fail(ctx, "memory cannot be borrowed inside lg.jit: borrow it beforehand");
-    if (!backends[device]->host_memory)
-        fail(ctx, "%s cannot borrow the host's memory: copy it", backends[device]->name);
+    if (!device_of(ctx, device)->backend->host_memory)
+        fail(ctx, "%s cannot borrow the host's memory: copy it", device_of(ctx, device)->name);
     if ((uintptr_t)data % dtypes[dtype].bytes)
         fail(ctx, "the pointer is not aligned to %d bytes, so it can only be copied", dtypes[dtype].bytes);
     Buffer *buffer = buffer_borrow(device_of(ctx, device), data, byte_count(&like));

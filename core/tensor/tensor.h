@@ -107,9 +107,12 @@ void reference_set(Context *ctx, lg_reference *out, void *object);
 void context_retain(Context *ctx);
 void context_release(Context *ctx);
 DType checked_dtype(Context *ctx, int code);
-int checked_device(Context *ctx, int code);
 Node *checked_shape(Context *ctx, int ndim, const int64_t *sizes);
 int checked_dim(Context *ctx, const Node *tensor, int dim);
+
+/* devices.c */
+
+int checked_device(Context *ctx, int code);
 
 /* shared.c */
 

@@ -8,6 +8,9 @@ enum {
   LG_MISMATCH = 3,
   LG_ALIASED = 4,
 };
+enum {
+  LG_DEVICE_NAME_BYTES = 16,
+};
 struct lg_state {
   double kernels;
   double compiles;
@@ -21,6 +24,7 @@ struct lg_settings {
   int threads;
   int debug;
   _Bool eager_compile;
+  _Bool tf32;
   const char *cc;
   const char *cache_dir;
 };
@@ -84,6 +88,14 @@ _Bool lg_interrupt(lg_context *ctx, _Bool set);
 int lg_op_code(const char *name);
 int lg_dtype_code(const char *name);
 int lg_device_code(const char *name);
+struct lg_device_info {
+  _Bool exists;
+  char about[1024];
+};
+typedef struct lg_device_info lg_device_info;
+_Bool lg_device_name(int device, char *name);
+int lg_device_describe(lg_context *ctx, int device, lg_device_info *info);
+int lg_device_has_float64(lg_context *ctx, int device, _Bool *has_float64);
 struct lg_cache_summary {
   char folder[4096];
   double kernels;

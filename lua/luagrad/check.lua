@@ -2,6 +2,7 @@
 -- raises an error that says what was expected.
 
 local core = require("luagrad.core")
+local devices = require("luagrad.devices")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
@@ -90,7 +91,20 @@ function check.one_of(choices)
 end
 
 check.dtype = check.one_of(lists.sorted_keys(dtypes.by_name))
-check.device = check.one_of(core.DEVICES)
+
+local device_name = check.that(
+  ('one of "%s", with a number as in "cl:2" for any but the first'):format(table.concat(devices.KINDS, '", "')),
+  devices.is_name
+)
+
+---Returns the name as tensors give it, in which "cl:1" is "cl".
+---@return luagrad.Device
+function check.device(value, what)
+  if type(value) == "string" and value:find(":0$") then
+    errors.raise("%s cannot be %s: devices count from 1", what, check.show(value))
+  end
+  return devices.name_of[devices.code_of[device_name(value, what)]]
+end
 
 ---A position in 1..size, given as such or, if negative, from the end.
 ---@return integer

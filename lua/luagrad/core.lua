@@ -2,6 +2,7 @@
 -- 1. Nothing here checks its arguments. `core/tensor/api.h` says what each primitive does.
 
 local context = require("luagrad.context")
+local devices = require("luagrad.devices")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local ffi = require("ffi")
@@ -16,7 +17,6 @@ local C, Handle = context.C, context.Handle
 local call, make, keep_alive = native.call, native.make, native.keep_alive
 
 core.MAX_DIMS = tonumber(C.LG_MAX_DIMS)
-core.DEVICES = { "cpu", "interp", "cl" }
 
 local function codes_of(names, lookup)
   local code_of, name_of = {}, {}
@@ -28,7 +28,7 @@ local function codes_of(names, lookup)
 end
 
 local dtype_code, dtype_name = codes_of(lists.sorted_keys(dtypes.by_name), C.lg_dtype_code)
-local device_code, device_name = codes_of(core.DEVICES, C.lg_device_code)
+local device_code, device_name = devices.code_of, devices.name_of
 local op_code = setmetatable({}, {
   __index = function(codes, name)
     codes[name] = C.lg_op_code(name)

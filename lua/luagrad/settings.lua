@@ -15,8 +15,6 @@ local lg = require("luagrad.namespace")
 
 local settings = {}
 
----@alias luagrad.Device "cpu"|"interp"
-
 ---@class luagrad.Settings
 ---@field device? luagrad.Device where new tensors go; `interp` never compiles
 ---@field threads? integer 0, the default, for the cores that the process may use
@@ -26,6 +24,7 @@ local settings = {}
 ---@field cache_dir? string "", the default, for `luagrad` under the XDG cache folder
 ---@field gc? "auto"|"manual" whether to step Lua's collector as native memory grows
 ---@field eager_compile? boolean|0|1 on `cpu`, compile even work small enough to interpret
+---@field tf32? boolean|0|1 on `cuda`, let float32 products round their factors to 10 bits of fraction, for speed
 
 local function up_to(most)
   return check.that("a whole number from 0 to " .. most, function(value)
@@ -59,6 +58,7 @@ local DECLARED = {
   cache_dir = { path, "" },
   gc = { check.one_of({ "auto", "manual" }), "auto" },
   eager_compile = { switch, false },
+  tf32 = { switch, false },
 }
 local parse = options.define(DECLARED)
 
@@ -67,6 +67,7 @@ local function apply(values)
     threads = values.threads,
     debug = values.debug,
     eager_compile = values.eager_compile,
+    tf32 = values.tf32,
     cc = values.cc ~= "" and values.cc or nil,
     cache_dir = values.cache_dir ~= "" and values.cache_dir or nil,
   })

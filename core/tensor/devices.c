@@ -1,0 +1,26 @@
+/* Entry points that name and describe devices. */
+#include "runtime/runtime.h"
+#include "tensor/tensor.h"
+
+#include <stdio.h>
+
+int checked_device(Context *ctx, int code) { return device_find(ctx, code)->code; }
+
+int lg_device_code(const char *name) { return device_code(name); }
+bool lg_device_name(int device, char *name) { return device_name(device, name); }
+
+int lg_device_describe(lg_context *ctx, int device, lg_device_info *info) {
+    ENTER(ctx);
+    Survey survey = device_survey(ctx, device);
+    int index = device / MOST_BACKENDS;
+    info->exists = index < survey.devices.count;
+    const char *about = info->exists ? survey.devices.at[index] : survey.problem;
+    snprintf(info->about, sizeof info->about, "%s", about ? about : "there are not so many");
+    return leave(ctx);
+}
+
+int lg_device_has_float64(lg_context *ctx, int device, bool *has_float64) {
+    ENTER(ctx);
+    *has_float64 = device_has_float64(ctx, device);
+    return leave(ctx);
+}

@@ -1,0 +1,65 @@
+-- Devices: their names, the core's codes for them, and what they can do.
+
+local context = require("luagrad.context")
+local ffi = require("ffi")
+local native = require("luagrad.native")
+
+local devices = {}
+
+local C = context.C
+
+---@alias luagrad.Device "cpu"|"interp"|"cl"|"cuda"|"null"|string
+
+-- A table that asks `find` for what it lacks, and keeps the answer.
+local function remembered(find)
+  return setmetatable({}, {
+    __index = function(known, key)
+      local found = find(key)
+      known[key] = found
+      return found
+    end,
+  })
+end
+
+---@type table<string, integer>
+devices.code_of = remembered(function(name)
+  local code = name:find("%z") and -1 or C.lg_device_code(name)
+  return code >= 0 and code or nil
+end)
+
+---@type table<integer, luagrad.Device>
+devices.name_of = remembered(function(code)
+  local name = ffi.new("char[LG_DEVICE_NAME_BYTES]")
+  return C.lg_device_name(code, name) and ffi.string(name) or nil
+end)
+
+---The back ends, each of which has the name of its first device.
+---@type string[]
+devices.KINDS = {}
+while devices.name_of[#devices.KINDS] do
+  table.insert(devices.KINDS, devices.name_of[#devices.KINDS])
+end
+
+---Whether some machine could have a device of this name.
+---@return boolean
+function devices.is_name(value)
+  return type(value) == "string" and devices.code_of[value] ~= nil
+end
+
+---@param name luagrad.Device
+---@return boolean exists, string about or else why there is none
+function devices.describe(name)
+  local info = ffi.new("lg_device_info") --[[@as any]]
+  native.call.lg_device_describe(devices.code_of[name], info)
+  return info.exists, ffi.string(info.about)
+end
+
+---For the library's own sums: float64, unless the device lacks it.
+---@type table<luagrad.Device, luagrad.DType>
+devices.widest_float = remembered(function(name)
+  local has_float64 = ffi.new("bool[1]")
+  native.call.lg_device_has_float64(devices.code_of[name], has_float64)
+  return has_float64[0] and "float64" or "float32"
+end)
+
+return devices
