@@ -1,11 +1,11 @@
--- Times exported models, built with `$CC -O2`, beside lg.jit on one thread. Each time is the quickest call's.
+-- Times exported models, built with `$CC -O2`, beside lg.jit on one thread. The times are the processor's, for one call.
 -- usage: luagrad export.lua
 local ffi = require("ffi")
 local lg = require("luagrad")
 local measure = dofile((arg[0]:gsub("[^/]*$", "measure.lua", 1)))
 local nn = lg.nn
 
-local BUDGET_S = 0.5
+local BUDGET_S, CALLS_PER_READING = 0.3, 50
 
 local Block = nn.module("Block")
 
@@ -34,11 +34,14 @@ local MODELS = {
 }
 
 local function microseconds(run)
-  local least, start = math.huge, measure.now()
+  local calls, start = 0, os.clock()
   repeat
-    least = math.min(least, measure.seconds(run))
-  until measure.now() - start > BUDGET_S
-  return 1e6 * least
+    for _ = 1, CALLS_PER_READING do
+      run()
+    end
+    calls = calls + CALLS_PER_READING
+  until os.clock() - start > BUDGET_S
+  return 1e6 * (os.clock() - start) / calls
 end
 
 local function compare(folder, name, x, layers)
