@@ -1,7 +1,7 @@
 /* The signal handler sets three things off. The core's flag stops a kernel. A hook raises the error in Lua.
  * And since compiled code runs no hooks, a tick of LuaJIT's profiler sends it back to the interpreter: while
- * the profiler is on, compiled code tests for a tick at each line. Its timer is stopped, so it ticks only
- * here.
+ * the profiler is on, compiled code tests for a tick at each line. Its timer runs only from Ctrl-C to the
+ * hook.
  *
  * The hook waits for the library to return to the user's code, so that an operation or an optimizer's step
  * happens whole or not at all. */
@@ -15,6 +15,7 @@
 
 /* After so many instructions the library is in a long loop of its own, and is stopped there. */
 enum { PATIENCE = 200000 };
+enum { TICK_MICROSECONDS = 10000 };
 
 #define LIBRARY "@luagrad/"
 
@@ -30,6 +31,12 @@ static struct {
     volatile sig_atomic_t pending, presses, may_exit;
     int waited;
 } state;
+
+/* Of processor time. Zero stops the timer. */
+static void tick_every(int microseconds) {
+    struct timeval period = {.tv_usec = microseconds};
+    setitimer(ITIMER_PROF, &(struct itimerval){period, period}, NULL);
+}
 
 static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
@@ -77,7 +84,10 @@ static void drop_compiled_code(lua_State *L) {
 
 static void hook(lua_State *L, lua_Debug *event) {
     (void)event;
-    if (state.waited++ == 0) drop_compiled_code(L);
+    if (state.waited++ == 0) {
+        tick_every(0);
+        drop_compiled_code(L);
+    }
     /* The first Ctrl-C is an error like any other. One that follows it is raised again after each pcall. */
     bool insists = state.presses > 1 && !state.may_exit;
     if (!take_pending() && !insists) {
@@ -103,7 +113,9 @@ static void on_interrupt(int number) {
     state.waited = 0;
     set_pending();
     lua_sethook(state.L, hook, LUA_MASKCOUNT, 1); /* the one thing that Lua allows from a signal handler */
-    raise(SIGPROF);
+    /* Not at once: LuaJIT may be rewriting its dispatch table, which would lose the hook and leave the tick
+     * set for good. A later tick has the table written again. */
+    tick_every(TICK_MICROSECONDS);
 }
 
 static void ignore_signal(int number) { (void)number; }
@@ -117,7 +129,7 @@ void interrupt_prepare(lua_State *L) {
     /* A script that stops the profiler brings this handler back. */
     sigaction(SIGPROF, &(struct sigaction){.sa_handler = ignore_signal, .sa_flags = SA_RESTART}, NULL);
     luaJIT_profile_start(L, "li1000", ignore_tick, NULL);
-    setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL);
+    tick_every(0);
     /* Each test takes a snapshot, and a trace with too many is given up. */
     (void)luaL_dostring(L, "jit.opt.start('maxsnap=2000')");
 }
@@ -137,7 +149,10 @@ int interrupt_pcall(lua_State *L, int count, int results, int handler, bool may_
     sigaction(SIGINT, &before, NULL);
     state.may_exit = outer_may_exit;
     state.presses = 0;
-    if (lua_gethook(L) == hook) lua_sethook(L, NULL, 0, 0);
+    if (lua_gethook(L) == hook) {
+        tick_every(0);
+        lua_sethook(L, NULL, 0, 0);
+    }
     if (!take_pending() || status != LUA_OK) return status;
     lua_settop(L, base);
     lua_pushliteral(L, "interrupted!");

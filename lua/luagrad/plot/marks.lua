@@ -12,7 +12,8 @@ local marks = {}
 ---@field height number
 
 ---@param frame luagrad.Frame
----@return number column from the left, number row from the top
+---@return number column from the left
+---@return number row from the top
 function marks.place(frame, x, y)
   return axis.share(frame.x, x) * frame.width, (1 - axis.share(frame.y, y)) * frame.height
 end

@@ -28,9 +28,10 @@ local function read_tensor(t, what)
   if count > longest then
     errors.raise("%s must have one dim, but it is %s", what, check.show(t))
   end
-  local array = host.read(t:detach():cast("float64"), "float64", count)
+  local dtype = t.dtype == "bool" and "uint8" or t.dtype
+  local values, array = host.read(t:detach():cast(dtype), dtype, count), host.array("float64", count)
   for i = 0, count - 1 do
-    array[i] = host.value(array, i, "float64")
+    array[i] = host.value(values, i, dtype)
   end
   return array, count
 end
@@ -137,7 +138,8 @@ end
 ---Counts the values of each series in the same bins.
 ---@param list luagrad.Series[]
 ---@param bins? integer
----@return luagrad.Series[] counts at the middles of the bins, number width
+---@return luagrad.Series[] counts at the middles of the bins
+---@return number width
 function series.histogram(list, bins)
   local first, width, count = choose_bins(list, bins)
   return lists.map(list, function(one)

@@ -58,6 +58,8 @@ local function parse(text, chunk_name)
   if is_block then
     return text
   end
+  ---@cast as_expression string
+  ---@cast as_block string
   local meant_expression = is_unfinished(as_expression)
     or as_block:find("'=' expected", 1, true)
     or text:find("^%s*[^%s%a_]")
