@@ -1,5 +1,6 @@
 #include "gpu/gpu.h"
 
+#include "codegen/gpu.h"
 #include "graph/walk.h"
 #include "os/threads.h"
 #include "schedule/access.h"
@@ -32,8 +33,7 @@ static void refuse_float64(const Gpu *gpu, Node *kernel) {
     Nodes nodes = gpu->device.traits.lacks_float64 ? walk_all(&ctx->workbench, kernel) : (Nodes){0};
     EACH(node, nodes)
         if ((*node)->dtype == FLOAT64)
-            fail(ctx, "this %s device has no float64: use float32, or move the tensors to cpu",
-                 gpu->device.name);
+            fail(ctx, "%s has no float64: use float32, or keep the tensor on cpu", gpu->device.name);
 }
 
 static GpuKernel *state_for(Context *ctx, const Program *p) {
@@ -47,10 +47,10 @@ static GpuKernel *state_for(Context *ctx, const Program *p) {
     return state;
 }
 
-static Pending generate(Gpu *gpu, Node *kernel, Digest prelude) {
+static Pending generate(Gpu *gpu, const Target *target, Node *kernel, Digest prelude) {
     Context *ctx = gpu->device.ctx;
     refuse_float64(gpu, kernel);
-    Program *program = lower_kernel(ctx, &gpu->target, kernel);
+    Program *program = lower_kernel(ctx, target, kernel);
     if (program->tasks > INT32_MAX)
         fail(ctx, "the tensor is too large for one launch on %s", gpu->device.name);
     Pending pending = {kernel, .state = state_for(ctx, program)};
@@ -62,10 +62,8 @@ static Pending generate(Gpu *gpu, Node *kernel, Digest prelude) {
 
 static bool bind(Gpu *gpu, const Pending *pending, Object *module) {
     pending->state->function = module ? gpu->driver->function(gpu, module, pending->name) : NULL;
-    if (!pending->state->function) return false;
-    pending->state->module = retain(module);
-    pending->kernel->payload = retain(pending->state);
-    return true;
+    if (pending->state->function) pending->state->module = retain(module);
+    return pending->state->function != NULL;
 }
 
 /* Returns those that are left. */
@@ -131,6 +129,30 @@ static void build(Gpu *gpu, Pendings all) {
                all.count - missing.count, (seconds_now() - start) * 1e3);
 }
 
+/* Gives kernels their payloads. Returns those that have more threads than their functions turn out to allow,
+ * lowered again for fewer. */
+static Pendings settle(Gpu *gpu, Pendings built, Digest prelude) {
+    Context *ctx = gpu->device.ctx;
+    Pendings again = {0};
+    EACH(pending, built) {
+        GpuKernel *state = pending->state;
+        int most =
+            gpu->driver->most_threads ? gpu->driver->most_threads(gpu, state->function) : state->threads;
+        if (state->threads <= most) {
+            pending->kernel->payload = retain(state);
+            continue;
+        }
+        Target smaller = gpu->target;
+        smaller.group_threads = power_of_two(most);
+        smaller.lockstep = (int)min64(smaller.lockstep, smaller.group_threads);
+        PUSH(&ctx->scratch, again, generate(gpu, &smaller, pending->kernel, prelude));
+        if (LAST(again).state->threads > most)
+            fail(ctx, "a kernel needs more than the %d threads that %s allows it: use cpu", most,
+                 gpu->device.name);
+    }
+    return again;
+}
+
 static void reserve_spill(Gpu *gpu, int64_t bytes) {
     if (bytes <= gpu->spill_bytes) return;
     void *larger = gpu->device.backend->allocate(&gpu->device, bytes);
@@ -153,9 +175,9 @@ void gpu_prepare(Device *device, Nodes kernels, bool replayed) {
         if ((*kernel)->payload || map_get(&seen, *kernel)) continue;
         if (!seen.count) prelude = digest_string(prelude, prelude_for(gpu));
         map_put(arena, &seen, *kernel, *kernel);
-        PUSH(arena, pendings, generate(gpu, *kernel, prelude));
+        PUSH(arena, pendings, generate(gpu, &gpu->target, *kernel, prelude));
     }
-    if (pendings.count) build(gpu, pendings);
+    for (; pendings.count; pendings = settle(gpu, pendings, prelude)) build(gpu, pendings);
     EACH(kernel, kernels) reserve_spill(gpu, ((GpuKernel *)(*kernel)->payload)->spill_bytes);
 }
 

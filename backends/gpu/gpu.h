@@ -36,6 +36,8 @@ typedef struct Driver {
     /* It lives as long as the module. NULL if there is none of that name. */
     void *(*function)(Gpu *, Object *module, const char *name);
     void (*call)(Gpu *, const GpuCall *);
+    /* Unless NULL, the most threads in a group of this function, which may need many registers. */
+    int (*most_threads)(Gpu *, void *function);
 } Driver;
 
 /* The first member of a back end's own struct, which fills in all but the last two. */

@@ -19,6 +19,7 @@ int thread_start(ThreadId *thread, void *(*run)(void *), void *argument) {
 
 void thread_join(ThreadId thread) { pthread_join(thread, NULL); }
 void thread_yield(void) { sched_yield(); }
+void thread_sleep(double seconds) { nanosleep(&(struct timespec){0, (long)(seconds * 1e9)}, NULL); }
 
 /* On Linux each thread has a niceness of its own. */
 void thread_lower_priority(void) {

@@ -13,6 +13,8 @@ typedef sem_t Semaphore;
 int thread_start(ThreadId *thread, void *(*run)(void *), void *argument);
 void thread_join(ThreadId thread);
 void thread_yield(void);
+/* For less than a second. A signal may cut it short. */
+void thread_sleep(double seconds);
 /* Makes the calling thread, and the threads and processes that it starts, give way to the others. */
 void thread_lower_priority(void);
 /* Changes in the child of a fork, which has none of its parent's threads. */
