@@ -1,6 +1,7 @@
 -- `nn.init`: functions that overwrite a tensor with starting values, and return it. The write is never differentiated.
 
 local check = require("luagrad.check")
+local devices = require("luagrad.devices")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local lg = require("luagrad")
@@ -131,7 +132,9 @@ end
 ---@param opts? { mean: number?, std: number?, a: number?, b: number? } 0, 1, -2 and 2 by default
 ---@return luagrad.Tensor
 function init.trunc_normal(t, opts)
-  local given, exact = truncated_options(opts), { dtype = "float64", device = working(t).device }
+  local given, device = truncated_options(opts), working(t).device
+  -- The tails need float64.
+  local exact = { dtype = "float64", device = devices.widest_float[device] == "float64" and device or "cpu" }
   local mean, std = given.mean, given.std
   check_order(given.a, given.b)
   local low, high = math.max(given.a, mean - REACH * std), math.min(given.b, mean + REACH * std)
@@ -140,7 +143,8 @@ function init.trunc_normal(t, opts)
   end
   local ends = lg.tensor({ low - mean, high - mean }, exact):div(std * math.sqrt(2)):erf()
   local values = inverse_erf(ends[1]:lerp(ends[2], lg.rand(t.shape, exact))) * (std * math.sqrt(2)) + mean
-  return write(t, values:clamp(low, high))
+  values = values:clamp(low, high)
+  return write(t, exact.device == device and values or values:cast(working(t).dtype):to(device))
 end
 
 -- How many inputs each output has, and the other way round.

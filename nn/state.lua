@@ -83,9 +83,12 @@ local function section(title, keys)
   return #keys > 0 and ("\n  %s: %s"):format(title, table.concat(keys, "; ")) or ""
 end
 
+-- All are read before any is written, as they may be each other's targets.
 local function write_all(writes)
   local values = lists.map(writes, function(write)
-    return write.value:to(write.target.device) -- all read before any is written, as they may be each other's targets
+    local value, target = write.value, write.target
+    -- It is narrowed first, since the target's device may have no float64.
+    return (value.dtype == "float64" and value:cast(target.dtype) or value):to(target.device)
   end)
   core.realize(lists.map(writes, function(write, i)
     return write.target:assign(values[i])

@@ -102,6 +102,29 @@ Buffer *buffer_copy(Device *device, const Buffer *from, int64_t bytes) {
     return copy;
 }
 
+/* In pieces, so that the host need not have room for the whole. */
+static void copy_through_host(const Buffer *to, const Buffer *from, int64_t bytes) {
+    enum { PIECE = 16 << 20 };
+    void *staging = arena_alloc(&to->device->ctx->scratch, min64(bytes, PIECE));
+    for (int64_t done = 0; done < bytes; done += PIECE) {
+        int64_t size = min64(bytes - done, PIECE);
+        from->device->backend->copy(from->device, staging, (char *)from->memory + done, size, TO_HOST);
+        to->device->backend->copy(to->device, (char *)to->memory + done, staging, size, TO_DEVICE);
+    }
+}
+
+Buffer *buffer_transfer(Device *device, const Buffer *from, int64_t bytes) {
+    Buffer *to = buffer_new(device, bytes);
+    if (device->backend->holds_nothing) return to;
+    if (from->device->backend->host_memory)
+        device->backend->copy(device, to->memory, from->memory, bytes, TO_DEVICE);
+    else if (device->backend->host_memory)
+        from->device->backend->copy(from->device, to->memory, from->memory, bytes, TO_HOST);
+    else
+        copy_through_host(to, from, bytes);
+    return to;
+}
+
 Handover buffer_give(Buffer *buffer) {
     Device *device = buffer->device;
     Handover handover = {buffer->memory, buffer->bytes};

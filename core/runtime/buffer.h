@@ -15,6 +15,8 @@ typedef struct Buffer {
 Buffer *buffer_new(Device *device, int64_t bytes);
 Buffer *buffer_borrow(Device *device, void *memory, size_t bytes);
 Buffer *buffer_copy(Device *device, const Buffer *from, int64_t bytes);
+/* Likewise, from any other device. */
+Buffer *buffer_transfer(Device *device, const Buffer *from, int64_t bytes);
 static inline bool is_overwritable(const Buffer *buffer) {
     return buffer->object.refs == 1 && !buffer->borrowed;
 }

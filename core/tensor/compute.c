@@ -1,5 +1,6 @@
 /* Entry points for the operations that give a new tensor. */
 #include "rewrite/rewrite.h"
+#include "runtime/runtime.h"
 #include "tensor/tensor.h"
 
 static Node *common_shape(Context *ctx, Node *a, Node *b) {
@@ -57,7 +58,8 @@ static int converted(Context *ctx, lg_handle *out, Op op, const lg_handle *a, in
     ENTER(ctx);
     Call call = call_on(ctx);
     Value x = operand(&call, a);
-    return result(&call, out, value_apply(ctx, op, checked_dtype(ctx, dtype), &x));
+    device_require_dtype(ctx, x.node->device, checked_dtype(ctx, dtype));
+    return result(&call, out, value_apply(ctx, op, dtype, &x));
 }
 
 int lg_cast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype) {
@@ -103,9 +105,14 @@ int lg_scan(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, int dim
 
 /* An unsigned integer that sorts as `x` does. Adding zero makes the two zeros one. */
 static Node *sort_key(Graph *g, Node *x) {
+    if (is_float(x->dtype) && x->dtype != FLOAT64)
+        return FORMULA(g,
+                       "y = float32(x) + 0; u = as_uint32(y);"
+                       "uint64(where(y != y, u | !u, where(y < 0, !u, u | 0x80000000)))",
+                       .x = x);
     if (is_float(x->dtype))
         return FORMULA(g,
-                       "y = float64(x) + 0; u = as_uint64(y);"
+                       "y = x + 0; u = as_uint64(y);"
                        "where(y != y, u | !u, where(y < 0, !u, u | 0x8000000000000000))",
                        .x = x);
     return FORMULA(g, is_kind(x->dtype, KIND_SIGNED) ? "uint64(x) ^ 0x8000000000000000" : "uint64(x)",

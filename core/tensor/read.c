@@ -52,24 +52,32 @@ int lg_item(lg_context *ctx, const lg_handle *t, lg_element *element) {
     return leave(ctx);
 }
 
+static DType widest_float(Context *ctx, int device) {
+    return device_has_float64(ctx, device) ? FLOAT64 : FLOAT32;
+}
+static double lowest(DType dtype) { return dtype == FLOAT64 ? -DBL_MAX : -FLT_MAX; }
+
 /* One number: minus infinity if all is `ok`, and else one of the `values` where it is not. */
 static Node *worst_value(Graph *g, Node *ok, Node *values) {
-    values = cast(g, FLOAT64, values);
-    Node *bad =
-        FORMULA(g, "where(p, -inf, max(x, l))", .p = ok, .x = values, .l = const_like(g, values, -DBL_MAX));
+    values = cast(g, widest_float(g->ctx, values->device), values);
+    Node *floor = const_like(g, values, lowest(values->dtype));
+    Node *bad = FORMULA(g, "where(p, -inf, max(x, l))", .p = ok, .x = values, .l = floor);
     return node_make(g, recipe_reduce(g, OP_MAX, bad, shape_reduced(g, bad->shape, ~0U)));
 }
 
 void require_ok(Context *ctx, const Buffer *worst, const char *message) {
-    double value;
-    copy_out(worst, &value, sizeof value);
+    if (worst->device->backend->holds_nothing) return;
+    DType dtype = widest_float(ctx, worst->device->code);
+    uint64_t bytes;
+    copy_out(worst, &bytes, dtypes[dtype].bytes);
+    double value = number_load(dtype, &bytes, 0).f;
     if (value == -INFINITY) return;
     const char *place = strstr(message, "%s");
     if (!place) fail(ctx, "%s", message);
     fail(ctx, "%.*s%.15g%s", (int)(place - message), message,
-         value == -DBL_MAX ? -INFINITY
-         : isnan(value)    ? NAN
-                           : value,
+         value == lowest(dtype) ? -INFINITY
+         : isnan(value)         ? NAN
+                                : value,
          place + 2);
 }
 

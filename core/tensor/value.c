@@ -159,11 +159,9 @@ Value value_transfer(Context *ctx, Value x, int device) {
     if (ctx->recording) fail(ctx, "a tensor cannot move between devices inside lg.jit");
     Node like = *x.node, *hole = leaf_like(ctx->graph, OP_HOLE, &like, (Arg){0});
     like.device = device;
-    Buffer *from = buffer_of(realize_row_major(ctx, x.node)),
-           *to = buffer_new(device_of(ctx, device), byte_count(&like));
-    void *staging = arena_alloc(&ctx->scratch, byte_count(&like));
-    from->device->backend->copy(from->device, staging, from->memory, byte_count(&like), TO_HOST);
-    to->device->backend->copy(to->device, to->memory, staging, byte_count(&like), TO_DEVICE);
+    device_require_dtype(ctx, device, like.dtype);
+    Buffer *moved =
+        buffer_transfer(device_of(ctx, device), buffer_of(realize_row_major(ctx, x.node)), byte_count(&like));
     return taped(ctx, TAPE_TRANSFER, &(Node){SOURCES(hole)},
-                 buffer_node(ctx, &like, to, order_identity(ndim(&like))), 1, &x.tape);
+                 buffer_node(ctx, &like, moved, order_identity(ndim(&like))), 1, &x.tape);
 }

@@ -93,7 +93,7 @@ end
 ---@param t luagrad.Tensor
 ---@return string
 function format.tensor(t)
-  local values = t:numel() > 0 and values_of(t) or "{}"
+  local values = t.device == "null" and "(no values)" or t:numel() > 0 and values_of(t) or "{}"
   local separator = values:find("\n") and "\n" or "  "
   return ("%s%s%s %s on %s"):format(values, separator, t.dtype, shapes.format(t.shape), t.device)
 end

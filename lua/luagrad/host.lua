@@ -79,15 +79,33 @@ local function are_booleans(data, depth)
   return true
 end
 
+---A number, a boolean, or nested lists of them, in an array that counts from 0. Half floats go as float32.
+---@return any array, integer[] shape, integer count, luagrad.DType
+function host.to_array(data, dtype)
+  local shape, first = measure(data)
+  dtype = dtype or type(first) == "boolean" and are_booleans(data, #shape) and "bool" or "float32"
+  local carrier, count = dtypes.working(dtype), shapes.count(shape)
+  local array = host.array(carrier, count)
+  fill(array, 0, data, shape, 1, carrier)
+  return array, shape, count, dtype
+end
+
 ---A tensor of a number, a boolean, or nested lists of them. By default it is float32, or bool if all are booleans.
 ---@return luagrad.Tensor
 function host.to_tensor(data, dtype, device)
-  local shape, first = measure(data)
-  dtype = dtype or type(first) == "boolean" and are_booleans(data, #shape) and "bool" or "float32"
-  local carrier = dtypes.working(dtype)
-  local array = host.array(carrier, shapes.count(shape))
-  fill(array, 0, data, shape, 1, carrier)
-  return core.convert(core.from_host(array, shape, carrier, device), dtype)
+  local array, shape, _, chosen = host.to_array(data, dtype)
+  return core.convert(core.from_host(array, shape, dtypes.working(chosen), device), chosen)
+end
+
+---A vector of `value_at(0)` to `value_at(count - 1)`, for a device that cannot work them out in float64.
+---@return luagrad.Tensor
+function host.tabulate(count, value_at, dtype, device)
+  local carrier = dtype == "bool" and "float32" or dtypes.working(dtype)
+  local array = host.array(carrier, count)
+  for i = 0, count - 1 do
+    array[i] = value_at(i)
+  end
+  return core.convert(core.from_host(array, { count }, carrier, device), dtype)
 end
 
 ---The elements in row-major order, in an array that counts from 0. Half floats come as float32, bools as bytes.

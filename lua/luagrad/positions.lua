@@ -3,6 +3,7 @@
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local devices = require("luagrad.devices")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local host = require("luagrad.host")
@@ -16,11 +17,25 @@ local positions = {}
 
 ---@alias luagrad.Positions luagrad.Tensor|table a tensor or a Lua list of whole numbers, counting from 1
 
+-- float64 holds any number of a list, to be checked as a tensor's are. float32 could round a fraction away.
+local function from_list(list, device)
+  if devices.widest_float[device] == "float64" then
+    return host.to_tensor(list, "float64", device)
+  end
+  local numbers, _, count = host.to_array(list, "float64")
+  for i = 0, count - 1 do
+    if numbers[i] % 1 ~= 0 then
+      errors.raise("position %s is not a whole number", numbers[i])
+    end
+  end
+  return host.to_tensor(list, "int64", device)
+end
+
 ---The positions as a tensor, on the device of `t`, the tensor that they are for.
 ---@return luagrad.Tensor
 function positions.tensor(given, t)
   if type(given) == "table" then
-    return host.to_tensor(given, "float64", t.device)
+    return from_list(given, t.device)
   elseif not core.is_tensor(given) or given.dtype == "bool" then
     errors.raise("the positions must be a tensor or a list of whole numbers, not %s", check.show(given))
   end

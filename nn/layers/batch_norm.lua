@@ -1,6 +1,7 @@
 -- Layers that normalize each channel, and can keep running statistics of it to use in evaluation.
 
 local check = require("luagrad.check")
+local devices = require("luagrad.devices")
 local errors = require("luagrad.errors")
 local lg = require("luagrad")
 local module = require("luagrad.nn.module")
@@ -59,7 +60,7 @@ end
 local function normalize_and_average(self, x)
   local mean, variance = self.running_mean:zeros_like(), self.running_var:zeros_like()
   local y = batch_norm(self, x, mean, variance, true, 1)
-  blend(self, mean, variance, 1 / (self.num_batches_tracked + 1):cast("float64"))
+  blend(self, mean, variance, 1 / (self.num_batches_tracked + 1):cast(devices.widest_float[x.device]))
   return y
 end
 

@@ -38,8 +38,8 @@ local function rule_with(is_decoupled)
     return {
       mean_share = 1 - betas[1],
       square_share = 1 - betas[2],
-      step_size = lr / (1 - betas[1] ^ step), -- both means start at zero, and these two make up for that
-      root_scale = (1 - betas[2] ^ step):rsqrt(),
+      step_size = lr / terms.filled_share(betas[1], step), -- both means start at zero, and these two make up for that
+      root_scale = terms.filled_share(betas[2], step):rsqrt(),
       eps = opts.eps,
       decay = not is_decoupled and decay,
       shrink = is_decoupled and decay and 1 - lr * decay,

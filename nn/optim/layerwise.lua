@@ -81,8 +81,8 @@ function lamb.scalars(lr, step, opts)
     lr = lr,
     mean_share = 1 - betas[1],
     square_share = 1 - betas[2],
-    mean_scale = 1 / (1 - betas[1] ^ step),
-    root_scale = (1 - betas[2] ^ step):rsqrt(),
+    mean_scale = 1 / terms.filled_share(betas[1], step),
+    root_scale = terms.filled_share(betas[2], step):rsqrt(),
     eps = opts.eps,
     decay = terms.decay(opts),
   }

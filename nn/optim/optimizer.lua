@@ -7,6 +7,7 @@
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local devices = require("luagrad.devices")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local groups = require("luagrad.optim.groups")
@@ -53,7 +54,7 @@ function Optimizer:zero_grad()
   end
 end
 
--- They are worked out in float64, where `1 - beta ^ step` keeps its digits.
+-- They are worked out in float64, where the device has it.
 local function derive_scalars(self, member, step)
   local lr, scalars = self._tensors.lr, {}
   local derived = self._rule.scalars(lr * member.group.lr_scale, step, member.group.options)
@@ -205,7 +206,8 @@ function optimizer.new(rule, model, opts)
     member.dtype, member.state_names = dtypes.working(member.parameter.dtype), state_names
     member.sharing = member.group.number .. member.dtype
   end
-  local scalar = { dtype = "float64", device = members[1].parameter.device }
+  local device = members[1].parameter.device
+  local scalar = { dtype = devices.widest_float[device], device = device }
   local tensors = {
     lr = lg.full({}, opts.lr, scalar),
     step = lg.zeros({}, scalar),

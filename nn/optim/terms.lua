@@ -22,6 +22,12 @@ function terms.betas(value, what)
   return check.per_dim(value, 2, "each of the betas", terms.decay_rate)
 end
 
+---`1 - beta ^ step`, in a form that keeps its digits in float32: how much of a running mean is filled after `step`.
+---@return luagrad.Tensor
+function terms.filled_share(beta, step)
+  return -(step * math.log(beta)):expm1()
+end
+
 ---The weight decay as a scalar for `terms.decayed`, or false if there is none.
 function terms.decay(opts)
   return opts.weight_decay > 0 and opts.weight_decay

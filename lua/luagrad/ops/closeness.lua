@@ -2,6 +2,7 @@
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local devices = require("luagrad.devices")
 local dtypes = require("luagrad.dtypes")
 local operands = require("luagrad.operands")
 local options = require("luagrad.options")
@@ -77,7 +78,7 @@ local function distance(a, b)
   if dtypes.is_float(a.dtype) then
     return (a - b):abs()
   end
-  return (a:maximum(b):cast("uint64") - a:minimum(b):cast("uint64")):cast("float64")
+  return (a:maximum(b):cast("uint64") - a:minimum(b):cast("uint64")):cast(devices.widest_float[a.device])
 end
 
 ---The mask of where the distance from `other` is at most `atol + rtol * abs(other)`. Infinities must be equal.

@@ -2,6 +2,7 @@
 
 local check = require("luagrad.check")
 local core = require("luagrad.core")
+local devices = require("luagrad.devices")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local host = require("luagrad.host")
@@ -27,7 +28,7 @@ function lg.tensor(data, opts)
   if core.is_tensor(data) then
     ---@cast data luagrad.Tensor
     return making.tensor(opts, data.dtype, function(dtype, device)
-      return data:detach():to(device):cast(dtype)
+      return data:detach():cast(dtype):to(device)
     end, data.device)
   end
   return making.tensor(opts, nil, function(dtype, device)
@@ -197,6 +198,11 @@ function lg.range(first, last, step, opts)
     if count > 0 then
       check_ends(first, first + (count - 1) * step, dtype)
     end
+    if counter == "float64" and devices.widest_float[device] ~= counter then
+      return host.tabulate(count, function(i)
+        return i * step + first
+      end, dtype, device)
+    end
     return (core.iota(count, counter, device) * step + first):cast(dtype)
   end)
 end
@@ -215,6 +221,11 @@ function lg.linspace(first, last, count, opts)
   local intervals = math.max(1, check.count(count, "the count") - 1)
   return making.tensor(opts, "float32", function(dtype, device)
     check_ends(first, last, dtype)
+    if devices.widest_float[device] ~= "float64" then
+      return host.tabulate(count, function(i)
+        return i == intervals and last or i * span / intervals + first
+      end, dtype, device)
+    end
     local steps = core.iota(count, "float64", device)
     return steps:eq(intervals):where(last, steps * span / intervals + first):cast(dtype)
   end)

@@ -35,7 +35,7 @@ function Tensor:bitcast(dtype)
   return core.bitcast(self, dtype)
 end
 
----A copy on a device.
+---A copy on a device, through which gradients flow back.
 ---```lua
 ---lg.ones(2):to("interp").device --> "interp"
 ---```
