@@ -34,6 +34,7 @@ local sections = {
   "demo",
   "steady_memory",
   "scheduling",
+  "opencl",
 }
 
 -- The two sides take turns, so that a noisy spell does not fall on one alone.
@@ -60,6 +61,33 @@ function sections.workloads()
     report("geometric mean", "%9.2f times PyTorch's speed", mean)
   else
     print(("%s has no PyTorch to compare with: set PYTHON to one that has"):format(PYTHON))
+  end
+end
+
+-- One round, since tinygrad takes minutes over it.
+function sections.opencl()
+  local function on_cl(...)
+    return { "env", "LUAGRAD_DEVICE=cl", ... }
+  end
+  if not measure.run(on_cl(LUAGRAD, "-e", 'require("luagrad").ones(1):item()')) then
+    return print("there is no OpenCL device")
+  end
+  local ours, peers = {}, { tinygrad = {}, CLBlast = {} }
+  time_workloads(ours, on_cl(LUAGRAD, "bench/workloads.lua"))
+  if measure.run({ PYTHON, "-c", "import tinygrad" }) then
+    time_workloads(peers.tinygrad, on_cl(PYTHON, "tools/peers/workloads.py", "tinygrad"))
+  end
+  if pcall(require("ffi").load, "libclblast.so.1") then
+    time_workloads(peers.CLBlast, { LUAGRAD, "bench/clblast.lua" })
+  end
+  for _, name in ipairs(ours) do
+    local beside = ""
+    for _, peer in ipairs({ "tinygrad", "CLBlast" }) do
+      local theirs = peers[peer][name]
+      beside = beside
+        .. (theirs and ("   %s %9.3f ms, %.2f times its speed"):format(peer, theirs * 1e3, theirs / ours[name]) or "")
+    end
+    report(name .. " on cl", "%9.3f ms%s", ours[name] * 1e3, beside)
   end
 end
 

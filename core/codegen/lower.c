@@ -206,6 +206,23 @@ static void note_argument(Program *p, const Node *node) {
     if (is_float(node->dtype)) p->params.at[node->arg.id] = node->dtype;
 }
 
+/* Where a CPU runs a group's threads in turn, each barrier makes it save all of their registers. A group of
+ * one thread that blocks for the cache, with scratch memory standing for that, is many times quicker there.
+ */
+static void contract_in_groups(Program *p, Node *kernel, Node *sum) {
+    enum { LEAST_CACHE = 128 << 10, MOST_CACHE = 1 << 20 };
+    if (p->target->lockstep > 1 || p->target->local_bytes < LEAST_CACHE) {
+        gpu_lower_contraction(p, kernel, sum);
+        return;
+    }
+    Target *cached = arena_copy(p->g->arena, p->target, sizeof(Target));
+    cached->l2_bytes = min64(cached->local_bytes, MOST_CACHE) / 2;
+    cached->vector_registers -= 2; /* the driver's compiler puts indices in vectors too */
+    p->target = cached;
+    lower_contraction(p, kernel, sum);
+    p->groups = integer(p->g, p->tasks);
+}
+
 Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
     Graph *g = graph_scratch(&ctx->workbench);
     kernel = graph_import(g, kernel);
@@ -218,7 +235,7 @@ Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
     load_ahead(p, kernel);
     Node *sum = find_contraction(g, kernel);
     if (sum && can_tile(kernel, sum))
-        (target->group_threads ? gpu_lower_contraction : lower_contraction)(p, kernel, sum);
+        (target->group_threads ? contract_in_groups : lower_contraction)(p, kernel, sum);
     else
         (target->group_threads ? gpu_lower_nest : lower_nest)(p, kernel);
     program_finish(p);

@@ -23,7 +23,7 @@ void thread_sleep(double seconds) { nanosleep(&(struct timespec){0, (long)(secon
 
 /* On Linux each thread has a niceness of its own. */
 void thread_lower_priority(void) {
-    enum { NICER_BY = 10 };
+    enum { NICER_BY = 3 }; /* much more would starve it on a busy machine */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICER_BY);
 }
 
