@@ -190,7 +190,7 @@ static Number evaluate(const Node *size, const Number *params) {
     return result;
 }
 
-static void call(Gpu *gpu, const GpuKernel *kernel, const Arguments *set) {
+static void call(Gpu *gpu, const GpuKernel *kernel, const Arguments *set, Series *series) {
     void *buffers[kernel->buffers + 1];
     Number params[kernel->param_count + 1];
     FOR(i, kernel->buffers) buffers[i] = set->buffers[i];
@@ -201,12 +201,13 @@ static void call(Gpu *gpu, const GpuKernel *kernel, const Arguments *set) {
     }
     int64_t tasks = evaluate(kernel->tasks, set->params).i;
     if (tasks > 0)
-        gpu->driver->call(
-            gpu, &(GpuCall){kernel, tasks, kernel->buffers + (kernel->spill_bytes > 0), buffers, params});
+        gpu->driver->call(gpu, &(GpuCall){kernel, tasks, kernel->buffers + (kernel->spill_bytes > 0), buffers,
+                                          params, series});
 }
 
 void gpu_launch(Device *device, const Launch *launch) {
-    FOR(i, launch->count) call((Gpu *)device, (const GpuKernel *)launch->kernel->payload, &launch->sets[i]);
+    FOR(i, launch->count)
+        call((Gpu *)device, (const GpuKernel *)launch->kernel->payload, &launch->sets[i], launch->series);
 }
 
 void gpu_close(Device *device) {

@@ -26,6 +26,7 @@ typedef struct GpuCall {
     int buffer_count;
     void *const *buffers;
     const Number *params; /* a FLOAT32 is in the first four bytes */
+    Series *series;       /* the launch's */
 } GpuCall;
 
 typedef struct Driver {

@@ -31,6 +31,7 @@ typedef struct lg_settings {
     int threads; /* 0: the cores that the process may use */
     int debug;
     bool eager_compile;
+    bool guard;
     bool tf32;
     const char *cc;        /* NULL: search for a compiler */
     const char *cache_dir; /* NULL: luagrad under the XDG cache folder */

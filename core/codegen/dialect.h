@@ -10,6 +10,7 @@
  *   FMA(suffix, a, b, c), VFMA(t, suffix, kind, a, b, c), VSQRT(t, suffix, kind, a); the kind is s or d
  *   SORT(pairs, n, member, team)  see program_sort
  *   for groups of threads, BARRIER
+ *   for tensor cores, the functions fragment, transposed_fragment, mma_DTYPE<half> and mma_row
  *   and with `vector_macros`, UNARY(t, op, a), and BINARY(t, a, op, b), COMPARE and WRAPPING (unsigned) alike
  */
 #pragma once
@@ -26,16 +27,15 @@ typedef struct Dialect {
     const char *tasks, *thread;   /* each opens a block with the counter $; there are # tasks */
     const char *unroll;           /* comes before a loop */
     const char *vector_start, *vector_end, *element;
-    bool wraps;          /* signed overflow is defined */
-    bool narrow_indices; /* 32-bit indices are quicker */
-    bool vector_macros;  /* vectors may have no operators */
+    bool wraps;         /* signed overflow is defined */
+    bool vector_macros; /* vectors may have no operators */
 } Dialect;
 
 /* C with GNU vector extensions, as gcc and clang compile it with -fwrapv. */
 extern const Dialect gnu_dialect;
 /* C99 for any compiler, with vectors of 16 bytes and one thread. */
 extern const Dialect portable_dialect;
-extern const Dialect opencl_dialect;
+extern const Dialect opencl_dialect, cuda_dialect;
 
 /* SORT for a GPU's prelude, which defines FUNCTION to qualify one. It is a merge sort in which each member of
  * the team makes one stretch of every pass, and finds where that starts in the two runs by bisection. */

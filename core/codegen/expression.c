@@ -28,7 +28,7 @@ const char *render_type(Renderer *r, DType dtype, bool vector) {
 }
 
 const char *render_type_of(Renderer *r, const Node *node) {
-    bool narrows = node->dtype == INDEX && !node->vector && r->dialect->narrow_indices && !is_wide(node);
+    bool narrows = node->dtype == INDEX && !node->vector && r->p->target->lockstep > 1 && !is_wide(node);
     return render_type(r, narrows ? INT32 : node->dtype, node->vector);
 }
 
@@ -278,6 +278,13 @@ const char *render_expression(Renderer *r, const Node *n) {
     case OP_LANE:
     case OP_STACK: return list_of_lanes(r, n);
     case OP_WEAVE: return weave(r, n);
+    case OP_FRAGMENT:
+        return FORMAT("%sfragment(%s)", n->arg.min ? "transposed_" : "",
+                      render_address(r, SCRATCH, n->arg.id, n->src[0]));
+    case OP_MMA:
+        return FORMAT("mma_%s<%d>(%s, %s, %s)", dtypes[n->arg.id].name, (int)n->arg.min,
+                      render_name(r, n->src[0]), render_name(r, n->src[1]), render_name(r, n->src[2]));
+    case OP_MMA_ROW: return FORMAT("mma_row(%s)", render_name(r, n->src[0]));
     case OP_EXTRACT:
         return FORMAT("%s%s", n->dtype == BOOL ? "-" : "",
                       render_element(r, render_name(r, n->src[0]), n->arg.id));

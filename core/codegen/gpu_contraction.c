@@ -2,34 +2,15 @@
  *
  *   for each block of k
  *     stage the blocks of a and b in scratch memory, evaluating whatever expressions they are
- *     each thread adds their product to its tile of registers
+ *     each thread adds their product to its tile of registers, with tensor cores where those apply
  *   each thread evaluates the kernel's stores on its tile
  *
  * Rows and columns past the end repeat the last ones and are never stored; k is padded with zeros. */
-#include "codegen/gpu.h"
+#include "codegen/gpu_contraction.h"
+
 #include <math.h>
 
 enum { MOST_ROWS = 8, MOST_VECTORS = 2 };
-
-/* One operand's block in scratch memory, with k outermost. */
-typedef struct Staged {
-    Node *operand, *start;
-    const Axis *axis;
-    int64_t length, pitch, first;
-} Staged;
-
-typedef struct Lowering {
-    Program *p;
-    Graph *g;
-    Tiling t;
-    Node *kernel, *sum;
-    Axis k;
-    int m_threads, n_threads;
-    Staged a, b;
-    /* What the open blocks have fixed */
-    Node *batch, *thread, *k_size, *k_start;
-    Node *sums[MOST_ROWS * MOST_VECTORS];
-} Lowering;
 
 /* Choosing the tiles */
 
@@ -107,46 +88,92 @@ static Node *clamped(Program *p, Node *start, Node *offset, Node *size, int widt
     return width > 1 ? add(g, first, program_lane(p)) : first;
 }
 
-static void stage_element(Lowering *l, const Staged *s, Node *k, Node *i, int k_width, int i_width) {
-    Program *p = l->p;
-    Graph *g = l->g;
-    Node *value = along(g, s->operand, &l->k, clamped(p, l->k_start, k, l->k_size, k_width));
-    value = in_batch(l, along(g, value, s->axis, clamped(p, s->start, i, s->axis->size, i_width)));
-    value = FORMULA(g, "where(s + k < n, x, 0)", .s = l->k_start, .k = k, .n = l->k_size, .x = value);
-    if (k_width > 1) k = add(g, k, program_lane(p));
-    if (i_width > 1) i = add(g, i, program_lane(p));
-    program_put(p, SCRATCH, plus(g, add(g, times(g, k, s->pitch), i), s->first), value, NULL, false);
-}
-
 /* Neighbouring threads take whichever of k and the other axis runs through the operand's memory. */
-static void stage(Lowering *l, const Staged *s) {
-    Program *p = l->p;
-    Graph *g = l->g;
-    double k_stride = stride_in(g, s->operand, &l->k), i_stride = stride_in(g, s->operand, s->axis);
-    bool along_k = k_stride < i_stride;
-    int64_t inner = along_k ? l->t.k_block : s->length;
-    Node *last_size = in_batch(l, LAST((along_k ? &l->k : s->axis)->loops)->src[0]);
-    bool in_vectors =
-        fmin(k_stride, i_stride) == 1 && inner % p->lanes == 0 && is_multiple(g, last_size, p->lanes);
-    int width = in_vectors ? p->lanes : 1;
-
-    int64_t count = l->t.k_block * s->length / width;
-    Node *e = add(g, times(g, program_unrolled_loop(p, ceil_div(count, p->threads)), p->threads), l->thread);
-    program_if(p, less(g, e, integer(g, count)));
-    Node *minor = times(g, mod(g, e, integer(g, inner / width)), width),
-         *major = idiv(g, e, integer(g, inner / width));
-    if (along_k)
-        stage_element(l, s, minor, major, width, 1);
-    else
-        stage_element(l, s, major, minor, 1, width);
-    FOR(i, 2) program_close(p);
+static Staged survey(const Lowering *l, Node *operand, const Axis *axis) {
+    double k_stride = stride_in(l->g, operand, &l->k), i_stride = stride_in(l->g, operand, axis);
+    Staged s = {.axis = axis, .along_k = k_stride < i_stride};
+    Node *last_size = LAST((s.along_k ? &l->k : axis)->loops)->src[0];
+    s.width = fmin(k_stride, i_stride) == 1 && is_multiple(l->g, last_size, l->p->lanes) ? l->p->lanes : 1;
+    return s;
 }
 
-static Staged staged(Lowering *l, Node *operand, const Axis *axis, Node *block, int64_t length) {
-    int64_t pitch = pitch_for(l->p, length);
-    return (Staged){operand, times(l->g, block, length),
-                    axis,    length,
-                    pitch,   program_scratch(l->p, l->sum->dtype, l->t.k_block * pitch)};
+static void lay_out(Lowering *l, Staged *s, Node *operand, Node *block, int64_t length) {
+    s->operand = operand;
+    s->start = times(l->g, block, length);
+    s->length = length;
+    s->k_pitch = pitch_for(l->p, length);
+    s->i_pitch = 1;
+    if ((s->along_k ? l->t.k_block : length) % s->width) s->width = 1;
+    int64_t room = l->cores != VOID ? cores_lay_out(l, s) : l->t.k_block * s->k_pitch;
+    s->first = program_scratch(l->p, operand->dtype, room);
+}
+
+static int64_t loads_in(const Lowering *l, const Staged *s) { return l->t.k_block * s->length / s->width; }
+static int64_t turns_for(const Lowering *l, const Staged *s) {
+    return ceil_div(loads_in(l, s), l->p->threads);
+}
+
+/* The part of a block that this thread stages in one turn. */
+typedef struct Piece {
+    Node *k, *i;
+    int k_width, i_width;
+} Piece;
+
+/* Opens a block for the threads that have a piece in this turn. */
+static Piece open_piece(Lowering *l, const Staged *s, Node *turn) {
+    Graph *g = l->g;
+    Node *e = add(g, times(g, turn, l->p->threads), l->thread);
+    Node *inner = integer(g, (s->along_k ? l->t.k_block : s->length) / s->width);
+    program_if(l->p, less(g, e, integer(g, loads_in(l, s))));
+    Node *minor = times(g, mod(g, e, inner), s->width), *major = idiv(g, e, inner);
+    return s->along_k ? (Piece){minor, major, s->width, 1} : (Piece){major, minor, 1, s->width};
+}
+
+static Node *load_piece(Lowering *l, const Staged *s, Piece at, Node *k_start) {
+    Node *value = along(l->g, s->operand, &l->k, clamped(l->p, k_start, at.k, l->k_size, at.k_width));
+    return in_batch(l, along(l->g, value, s->axis, clamped(l->p, s->start, at.i, s->axis->size, at.i_width)));
+}
+
+static void put_piece(Lowering *l, const Staged *s, Piece at, Node *k_start, Node *value) {
+    Graph *g = l->g;
+    value = FORMULA(g, "where(s + k < n, x, 0)", .s = k_start, .k = at.k, .n = l->k_size, .x = value);
+    if (at.k_width > 1) at.k = add(g, at.k, program_lane(l->p));
+    if (at.i_width > 1) at.i = add(g, at.i, program_lane(l->p));
+    Node *index = plus(g, add(g, times(g, at.k, s->k_pitch), times(g, at.i, s->i_pitch)), s->first);
+    program_put(l->p, SCRATCH, index, cores_round(l, value), NULL, false);
+}
+
+static void stage(Lowering *l, const Staged *s, Node *k_start) {
+    Piece at = open_piece(l, s, program_unrolled_loop(l->p, turns_for(l, s)));
+    put_piece(l, s, at, k_start, load_piece(l, s, at, k_start));
+    FOR(i, 2) program_close(l->p);
+}
+
+/* Threads that run in step wait long for memory, so they load the next blocks into registers while they
+ * multiply these. */
+static bool loads_ahead(const Lowering *l) {
+    int64_t a = turns_for(l, &l->a), b = turns_for(l, &l->b);
+    int64_t bytes = (a * l->a.width + b * l->b.width) * dtypes[l->t.a->dtype].bytes;
+    return l->p->target->lockstep > 1 && l->k_size->min > l->t.k_block && a + b <= MOST_AHEAD &&
+           bytes <= 2 * l->p->target->vector_registers * 4;
+}
+
+static void load_ahead_of(Lowering *l, Staged *s, Node *k_start) {
+    FOR(turn, turns_for(l, s)) {
+        if (!s->ahead[turn])
+            s->ahead[turn] = program_declare(l->p, const_like(l->g, s->operand, 0), s->width > 1);
+        program_assign(l->p, s->ahead[turn],
+                       load_piece(l, s, open_piece(l, s, integer(l->g, turn)), k_start));
+        program_close(l->p);
+    }
+}
+
+static void stage_loaded(Lowering *l, const Staged *s, Node *k_start) {
+    FOR(turn, turns_for(l, s)) {
+        Piece at = open_piece(l, s, integer(l->g, turn));
+        put_piece(l, s, at, k_start, program_declare(l->p, s->ahead[turn], s->width > 1));
+        program_close(l->p);
+    }
 }
 
 /* The register tile. A thread's rows are neighbours; its vectors are not, so that those of a row of threads
@@ -163,7 +190,7 @@ static Node *first_column(const Lowering *l, int vector) {
 
 static Node *fetch(const Lowering *l, const Staged *s, Node *k, Node *i) {
     return program_fetch(l->p, SCRATCH, l->sum->dtype,
-                         plus(l->g, add(l->g, times(l->g, k, s->pitch), i), s->first));
+                         plus(l->g, add(l->g, times(l->g, k, s->k_pitch), i), s->first));
 }
 
 static void multiply(Lowering *l) {
@@ -201,9 +228,12 @@ static void store_tile(Lowering *l) {
     Program *p = l->p;
     Graph *g = l->g;
     int vectors = l->t.vectors;
-    Node *row = add(g, add(g, l->a.start, first_row(l)), program_loop(p, integer(g, l->t.rows)));
-    FOR(v, vectors)
-        store_vector(l, row, add(g, l->b.start, first_column(l, v)), program_declare(p, l->sums[v], true));
+    Node *trip = program_loop(p, integer(g, l->t.rows));
+    Node *row = add(g, l->a.start, l->cores != VOID ? cores_row(l, trip) : add(g, first_row(l), trip));
+    FOR(v, vectors) {
+        Node *column = add(g, l->b.start, l->cores != VOID ? cores_column(l, v) : first_column(l, v));
+        store_vector(l, row, column, program_declare(p, l->sums[v], true));
+    }
     FOR(i, (l->t.rows - 1) * vectors)
         program_assign(p, l->sums[i], program_declare(p, l->sums[i + vectors], true));
     program_close(p);
@@ -216,27 +246,41 @@ static void open_task(Lowering *l) {
     Node *task = program_groups(l->p, mul(g, t->batch.size, mul(g, m_blocks, n_blocks))),
          *rest = idiv(g, task, n_blocks);
     l->thread = program_threads(l->p, l->m_threads * l->n_threads);
-    l->a = staged(l, t->a, &t->m, mod(g, rest, m_blocks), t->m_block);
-    l->b = staged(l, t->b, &t->n, mod(g, task, n_blocks), t->n_block);
+    lay_out(l, &l->a, t->a, mod(g, rest, m_blocks), t->m_block);
+    lay_out(l, &l->b, t->b, mod(g, task, n_blocks), t->n_block);
     l->batch = idiv(g, rest, m_blocks);
     l->k_size = in_batch(l, l->k.size);
+}
+
+static void sum_blocks(Lowering *l) {
+    Program *p = l->p;
+    Graph *g = l->g;
+    Staged *both[] = {&l->a, &l->b};
+    bool ahead = loads_ahead(l);
+    FOR(i, ahead ? 2 : 0) load_ahead_of(l, both[i], integer(g, 0));
+    Node *blocks = pieces(g, l->k_size, l->t.k_block), *block = program_loop(p, blocks);
+    FOR(i, 2) (ahead ? stage_loaded : stage)(l, both[i], times(g, block, l->t.k_block));
+    program_barrier(p);
+    Node *next = FORMULA(g, "min(x + 1, n - 1)", .x = block, .n = blocks);
+    FOR(i, ahead ? 2 : 0) load_ahead_of(l, both[i], times(g, next, l->t.k_block));
+    (l->cores != VOID ? cores_multiply : multiply)(l);
+    program_barrier(p);
+    program_close(p);
 }
 
 void gpu_lower_contraction(Program *p, Node *kernel, Node *sum) {
     Graph *g = p->g;
     Lowering l = {.p = p, .g = g, .t = orient_for_stores(g, kernel, sum), .kernel = kernel, .sum = sum};
     l.k = axis_over(g, l.t.k->count, l.t.k->src);
-    choose_tiles(&l);
+    l.a = survey(&l, l.t.a, &l.t.m);
+    l.b = survey(&l, l.t.b, &l.t.n);
+    if (!cores_choose(&l)) choose_tiles(&l);
     tiling_describe(p, &l.t);
     text_add(&p->notes, ", in groups of %d", l.m_threads * l.n_threads);
+    if (l.cores != VOID) text_add(&p->notes, ", on tensor cores for %s", dtypes[l.cores].name);
     open_task(&l);
     FOR(i, l.t.rows * l.t.vectors) l.sums[i] = program_declare(p, const_like(g, sum, 0), true);
-    l.k_start = times(g, program_loop(p, pieces(g, l.k_size, l.t.k_block)), l.t.k_block);
-    stage(&l, &l.a);
-    stage(&l, &l.b);
-    program_barrier(p);
-    multiply(&l);
-    program_barrier(p);
-    program_close(p);
+    sum_blocks(&l);
+    if (l.cores != VOID) cores_finish(&l);
     store_tile(&l);
 }

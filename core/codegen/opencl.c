@@ -52,5 +52,4 @@ const Dialect opencl_dialect = {
     .vector_start = "($)(",
     .vector_end = ")",
     .element = "$.s#",
-    .narrow_indices = true,
 };

@@ -1,6 +1,7 @@
 /* What the kernel optimizer needs to know of a processor. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct Target {
@@ -14,6 +15,7 @@ typedef struct Target {
     int lockstep; /* so many neighbours run as one, and want neighbouring memory; 1 where a CPU runs them in
                      turn */
     int units;    /* each runs whole groups */
-    int64_t local_bytes;  /* the most scratch memory that a group shares */
-    int64_t busy_threads; /* so many keep the whole device busy */
+    int64_t local_bytes;   /* the most scratch memory that a group shares */
+    int64_t busy_threads;  /* so many keep the whole device busy */
+    bool has_tensor_cores; /* NVIDIA's, from sm_80 on, which need 4 lanes and a lockstep of 32 */
 } Target;

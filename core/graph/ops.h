@@ -16,6 +16,7 @@ enum {
 };
 
 /* op, name, sources, dtypes of the operands, flags, cost in simple instructions.
+ * A KERNEL whose `id` is 1 may round the factors of a contraction to TF32.
  * A PARAM that is an index lies in `min`..`max`, which is what makes a size or an offset symbolic. */
 // clang-format off
 #define OPS(X)                                                                                               \
@@ -94,7 +95,11 @@ enum {
     X(VLOAD,   "vload",   4, ANY_KIND, 0, 1) /* index, gate, count, lane: neighbouring elements, then zeros */ \
     X(STACK,   "stack",   VARIADIC, ANY_KIND, 0, 0) /* elements..., lane */                         \
     X(WEAVE,   "weave",   2, ANY_KIND, 0, 0) /* in turn, each vector's even runs of `id` lanes, or odd if `min` */ \
-    X(EXTRACT, "extract", 1, ANY_KIND, 0, 0) /* element `id` of a vector */
+    X(EXTRACT, "extract", 1, ANY_KIND, 0, 0) /* element `id` of a vector */                                  \
+    /* A warp's work on tensor cores, for operands of dtype `id`: see codegen/tensor_cores.c */              \
+    X(FRAGMENT, "fragment", 2, ANY_KIND, 0, 0) /* index, lane: from scratch memory, transposed if `min` */   \
+    X(MMA,     "mma",     3, ANY_KIND, 0, 0) /* a, b, sums: those plus a times half `min` of b */            \
+    X(MMA_ROW, "mma_row", 1, ANY_KIND, 0, 0) /* sums traded with a neighbour, for four of one row */
 
 /* Those that mean what the C library's function of the same name does. */
 #define LIBM_OPS(X)                                                                                          \

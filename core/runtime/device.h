@@ -12,6 +12,11 @@ typedef struct Arguments {
     const Number *params;
 } Arguments;
 
+/* Launches of a replay that a back end holds back, to send as one. It lives in the call's scratch. */
+typedef struct Series {
+    void *held;
+} Series;
+
 /* A kernel to run on each set of arguments, in any order or all at once. */
 typedef struct Launch {
     const Node *kernel;
@@ -19,6 +24,7 @@ typedef struct Launch {
     const Arguments *sets;
     bool replayed;
     const atomic_bool *stop; /* unless NULL, it may give up once this is set */
+    Series *series;          /* unless NULL, it may wait there to be submitted */
 } Launch;
 
 /* The devices that a back end finds on this machine. It lives in the call's scratch. */
@@ -47,7 +53,8 @@ typedef struct Backend {
      * readied for replay are left as they are, and can then be launched here too. */
     void (*prepare)(Device *, Nodes kernels, bool replayed);
     void (*launch)(Device *, const Launch *);
-    void (*synchronize)(Device *); /* NULL where a launch returns only when it is done */
+    void (*submit)(Device *, Series *); /* leaves it empty; NULL where nothing is held back */
+    void (*synchronize)(Device *);      /* NULL where a launch returns only when it is done */
     /* Puts later work after all that `other` has been given so far. That is the same device in another
      * context, whose thread carries on meanwhile. NULL where `synchronize` is. */
     void (*follow)(Device *, const Device *other);

@@ -96,7 +96,7 @@ static void realize_on(Context *ctx, Device *device, Nodes roots) {
         /* A long step may be cut short, so its outputs count only once it has ended. */
         if (!step->is_long) settle_outputs(ctx, run, plan, step, true);
         FOR(i, step->outputs) memory[step->slots.at[i]] = run->slots[step->slots.at[i]].buffer->memory;
-        step_launch(device, plan, step, memory, params[t], step->is_long);
+        step_launch(device, plan, step, memory, params[t], step->is_long, NULL);
         if (step->is_long) settle_outputs(ctx, run, plan, step, false);
         EACH(slot, step->slots) drop_if_done(ctx, run, plan, *slot, t);
         drop_if_done(ctx, run, plan, plan->slots.at[step->slots.at[0]].base, t);

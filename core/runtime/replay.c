@@ -73,6 +73,9 @@ Playing replay_start(Context *ctx, const Replay *replay, const ReplayInput *inpu
 
 static void play(const Playing *playing, int first, int end) {
     const Replay *replay = playing->replay;
+    Device *device = playing->device;
+    /* Timing each kernel needs them one by one. */
+    Series *series = device->backend->submit && device->ctx->settings.debug < 2 ? &(Series){0} : NULL;
     for (int t = first; t < end; t++) {
         const Step *step = &replay->plan->steps.at[t];
         Number params[step->params.count + 1];
@@ -80,8 +83,9 @@ static void play(const Playing *playing, int first, int end) {
             const Arg *param = &replay->leaves.at[step->params.at[i]]->arg;
             params[i] = param->id ? playing->params[param->id - 1] : param->value;
         }
-        step_launch(playing->device, replay->plan, step, playing->memory, params, t < replay->plan->harmless);
+        step_launch(device, replay->plan, step, playing->memory, params, t < replay->plan->harmless, series);
     }
+    if (series) device->backend->submit(device, series);
 }
 
 void replay_checks(const Playing *playing) { play(playing, 0, playing->replay->plan->checked); }

@@ -1,5 +1,6 @@
 #include "runtime/runtime.h"
 
+#include "runtime/guard.h"
 #include "schedule/access.h"
 
 void runtime_open(Context *ctx) {
@@ -70,15 +71,31 @@ static void launch(Device *device, const Step *step, void *const *memory, const 
     device->backend->launch(device, &how);
 }
 
+static void launch_guarded(Device *device, const Plan *plan, const Step *step, void *const *memory,
+                           const Number *params, Launch how) {
+    int held = device->ctx->held.count;
+    void **guarded = guards_place(device, plan, step, memory);
+    launch(device, step, guarded, params, how);
+    guards_lift(device, plan, step, guarded, memory);
+    unhold(device->ctx, held);
+}
+
 void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory,
-                 const Number *params, bool may_stop) {
+                 const Number *params, bool may_stop, Series *series) {
     Context *ctx = device->ctx;
     double start = ctx->settings.debug >= 2 ? seconds_now() : 0;
     int output = step->slots.at[0], base = plan->slots.at[output].base;
-    if (base != NONE && memory[base] != memory[output])
+    if (base != NONE && memory[base] != memory[output]) {
+        if (series) device->backend->submit(device, series);
         device->backend->copy(device, memory[output], memory[base], plan->slots.at[output].bytes, ON_DEVICE);
-    launch(device, step, memory, params,
-           (Launch){step->kernel, .replayed = plan->replayed, .stop = may_stop ? &ctx->interrupted : NULL});
+    }
+    Launch how = {step->kernel, .replayed = plan->replayed, .stop = may_stop ? &ctx->interrupted : NULL};
+    if (ctx->settings.guard && !device->backend->holds_nothing) {
+        launch_guarded(device, plan, step, memory, params, how);
+    } else {
+        how.series = series;
+        launch(device, step, memory, params, how);
+    }
     if (may_stop) stop_if_interrupted(ctx);
     ctx->state.kernels++;
     if (ctx->settings.debug < 2) return;

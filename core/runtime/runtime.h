@@ -42,4 +42,4 @@ void plan_prepare(Device *device, const Plan *plan);
 /* `memory` has an entry for each slot. Where a write could not take over its base, it starts from a copy.
  * If `may_stop`, an interrupt is an error that leaves the outputs half written. */
 void step_launch(Device *device, const Plan *plan, const Step *step, void *const *memory,
-                 const Number *params, bool may_stop);
+                 const Number *params, bool may_stop, Series *series);

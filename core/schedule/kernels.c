@@ -170,8 +170,8 @@ void kernel_add(Planner *p, const Group *group) {
         stores[i] = simplify(g, value_at(&b, looped_over(output->tensor), output->place));
     }
     FOR(i, count) stores[i] = store(&b, group, i, stores[i]);
-    Node *kernel = MAKE(g, .op = OP_KERNEL, .dtype = VOID, .device = group->outputs.at[0].tensor->device,
-                        .src = stores, .count = count);
+    Node *kernel = MAKE(g, .op = OP_KERNEL, .dtype = VOID, .arg.id = p->traits.takes_tf32,
+                        .device = group->outputs.at[0].tensor->device, .src = stores, .count = count);
     b.step.kernel = finished(p, number_params(&b, kernel));
     PUSH(&p->plan->arena, p->plan->steps, b.step);
     retain(b.step.kernel);

@@ -19,6 +19,7 @@ typedef struct Traits {
     bool has_groups; /* of threads, only one of which can use a value that it has reduced */
     bool is_wide;    /* it takes many thousands of threads to fill */
     bool lacks_float64;
+    bool takes_tf32;    /* follows the setting, and a change to that empties the cache */
     int most_arguments; /* buffers and parameters of one kernel, or 0 for any number */
 } Traits;
 

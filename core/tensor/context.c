@@ -70,6 +70,7 @@ int lg_configure(lg_context *ctx, const lg_settings *settings) {
     ctx->settings.threads = settings->threads;
     ctx->settings.debug = settings->debug;
     ctx->settings.eager_compile = settings->eager_compile;
+    ctx->settings.guard = settings->guard;
     return leave(ctx);
 }
 

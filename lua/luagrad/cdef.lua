@@ -24,6 +24,7 @@ struct lg_settings {
   int threads;
   int debug;
   _Bool eager_compile;
+  _Bool guard;
   _Bool tf32;
   const char *cc;
   const char *cache_dir;

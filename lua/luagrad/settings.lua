@@ -24,6 +24,7 @@ local settings = {}
 ---@field cache_dir? string "", the default, for `luagrad` under the XDG cache folder
 ---@field gc? "auto"|"manual" whether to step Lua's collector as native memory grows
 ---@field eager_compile? boolean|0|1 on `cpu`, compile even work small enough to interpret
+---@field guard? boolean|0|1 run each kernel between guard regions, slowly, to find a fault in luagrad or a driver
 ---@field tf32? boolean|0|1 on `cuda`, let float32 products round their factors to 10 bits of fraction, for speed
 
 local function up_to(most)
@@ -58,6 +59,7 @@ local DECLARED = {
   cache_dir = { path, "" },
   gc = { check.one_of({ "auto", "manual" }), "auto" },
   eager_compile = { switch, false },
+  guard = { switch, false },
   tf32 = { switch, false },
 }
 local parse = options.define(DECLARED)
@@ -67,6 +69,7 @@ local function apply(values)
     threads = values.threads,
     debug = values.debug,
     eager_compile = values.eager_compile,
+    guard = values.guard,
     tf32 = values.tf32,
     cc = values.cc ~= "" and values.cc or nil,
     cache_dir = values.cache_dir ~= "" and values.cache_dir or nil,

@@ -1,0 +1,68 @@
+/* The `cuda` device. Each context that uses a GPU has a stream of its own in the GPU's primary context, so
+ * that memory and modules can pass between them, and to and from a host that uses CUDA itself. */
+#pragma once
+
+#include "cuda/api.h"
+#include "gpu/gpu.h"
+
+enum { OLDEST_CUDA = 12, MOST_GRAPHS = 64, MOST_UNFREED = 1024 };
+
+typedef struct Cuda {
+    Gpu gpu;
+    DriverApi api;
+    int id, driver_version, arch; /* such as 12040 and 86 */
+    CudaContext context;
+    CudaStream stream;
+    /* compiler.c's */
+    NvrtcApi nvrtc;
+    int compiled_arch; /* the newest that both NVRTC and the GPU know; 0 until NVRTC is open */
+    /* memory.c's */
+    char *staging;
+    size_t staged_bytes;
+    void *unfreed[MOST_UNFREED];
+    int unfreed_count;
+    /* launch.c's, the last used first */
+    struct Sequence *sequences[MOST_GRAPHS];
+} Cuda;
+
+/* What a GpuKernel's `function` points at. */
+typedef struct Function {
+    CudaFunction handle;
+    uint64_t serial; /* unlike the handle, it is never used again */
+} Function;
+
+/* driver.c */
+
+/* Opens and starts the driver. Returns NULL, or else why it cannot be used. */
+const char *cuda_open_driver(Context *ctx, DriverApi *api);
+Survey cuda_survey(Context *ctx);
+int cuda_attribute(const DriverApi *api, int id, unsigned attribute);
+/* Fails unless `status` is 0. `what` is a verb. */
+void cuda_check(const Cuda *cuda, Status status, const char *what);
+
+Status cuda_pop(const Cuda *cuda, Status status);
+/* The status of `call`, made with the context current. The thread is left with whichever it had before. */
+#define IN_CONTEXT(cuda, call) ((cuda)->api.cuCtxPushCurrent((cuda)->context) ?: cuda_pop(cuda, call))
+#define CUDA(cuda, name, ...) IN_CONTEXT(cuda, (cuda)->api.name(__VA_ARGS__))
+
+/* compiler.c, for a Driver */
+
+/* What a binary depends on, besides its source. */
+Digest cuda_identity(const Cuda *cuda);
+Object *cuda_compile(Gpu *gpu, const char *source, Bytes *binary);
+Object *cuda_load(Gpu *gpu, Bytes binary);
+void *cuda_function(Gpu *gpu, Object *module, const char *name);
+
+/* memory.c, for the Backend */
+
+void *cuda_allocate(Device *device, size_t bytes);
+void cuda_free(Device *device, void *memory);
+void cuda_copy(Device *device, void *to, const void *from, size_t bytes, Direction direction);
+void cuda_synchronize(Device *device);
+void cuda_close_memory(Cuda *cuda);
+
+/* launch.c */
+
+void cuda_call(Gpu *gpu, const GpuCall *call);
+void cuda_submit(Device *device, Series *series);
+void cuda_close_graphs(Cuda *cuda);
