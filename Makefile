@@ -7,7 +7,7 @@ export CMAKE_GENERATOR ?= Ninja
 BUILD_PACKAGES = gcc libc6-dev cmake ninja-build pkg-config libluajit-5.1-dev libdlpack-dev opencl-c-headers libedit-dev zlib1g 'clang-19|clang'
 DATA_PACKAGES = dataset-fashion-mnist
 CROSS_PACKAGES = gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-mingw-w64-x86-64-win32 'libclang-rt-19-dev|libclang-rt-dev'
-TEST_PACKAGES = love neovim xvfb xauth libgl1-mesa-dri zip qemu-user $(CROSS_PACKAGES) g++ libcmocka-dev luajit lua-busted
+TEST_PACKAGES = pocl-opencl-icd ocl-icd-libopencl1 oclgrind love neovim xvfb xauth libgl1-mesa-dri zip qemu-user $(CROSS_PACKAGES) g++ libcmocka-dev luajit lua-busted
 LINT_PACKAGES = g++ libcmocka-dev libclang-19-dev clang-format-19 clang-tidy-19 lua-check
 LINTERS = stylua=2.5.2 lua-language-server=3.17.1
 
@@ -16,7 +16,7 @@ need = tools/need-packages $(BUILD_PACKAGES) $(1)
 configure = cmake -S . -B $(1) $(2) >/dev/null
 write_reference = rm -rf $(1)/reference && mkdir $(1)/reference && $(1)/bin/luagrad tools/reference.lua $(1)/reference
 
-.PHONY: all packages demo test bench lint format declarations reference clean
+.PHONY: all packages demo test conformance bench lint format declarations reference clean
 .NOTPARALLEL:
 
 all:
@@ -39,6 +39,14 @@ test:
 	@cmake --build $(BUILD)
 	cd $(BUILD) && ctest --output-on-failure
 	busted --lua=luajit
+
+conformance:
+	@$(if $(DEVICE),,$(error name a device, as in: make conformance DEVICE=cl))
+	@$(call need,g++ libcmocka-dev)
+	@$(call configure,$(BUILD),-DLUAGRAD_TESTS=ON)
+	@cmake --build $(BUILD) --target luagrad graphs_kernel_test
+	LUAGRAD_DEVICE=$(DEVICE) $(BUILD)/bin/luagrad spec/conformance/run.lua
+	LUAGRAD_DEVICE=$(DEVICE) $(BUILD)/spec/core/graphs_kernel_test
 
 bench:
 	@$(call need,luajit $(DATA_PACKAGES))

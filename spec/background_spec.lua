@@ -1,3 +1,4 @@
+local DEVICE = require("spec.support.device")
 local expect = require("spec.support.expect")
 local ffi = require("ffi")
 local lg = require("luagrad")
@@ -31,10 +32,10 @@ end
 
 describe("lg.background", function()
   after_each(function()
-    lg.configure({ device = "cpu" })
+    lg.configure({ device = DEVICE })
   end)
 
-  for _, device in ipairs({ "cpu", "interp" }) do
+  for _, device in ipairs({ DEVICE, "interp" }) do
     it("trains to the very bits of plain calls, mixed with them in any order, on " .. device .. " #kernels", function()
       local function train(pattern)
         local model, step, x, y = trainer(device)

@@ -1,6 +1,7 @@
 -- Compiled kernels against the interpreter, on seeded random programs and on every dtype. The results of a test are
 -- realized together, so that they cost one compile. LUAGRAD_SPEC_ROUNDS=n runs n times as many programs.
 
+local DEVICE = require("spec.support.device")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local programs = require("spec.support.programs")
@@ -11,7 +12,7 @@ local ROUNDS = tonumber(os.getenv("LUAGRAD_SPEC_ROUNDS")) or 1
 local function compare(cases, build, tolerance)
   local found, all = {}, {}
   for i, case in ipairs(cases) do
-    found[i] = build(case, "cpu")
+    found[i] = build(case, DEVICE)
     for _, result in ipairs(found[i]) do
       all[#all + 1] = result
     end

@@ -1,6 +1,7 @@
 -- Gradients against central differences. The differences are taken in float64 on `interp`, and are the reference for
 -- the gradients in float64 and float32, interpreted and compiled.
 
+local DEVICE = require("spec.support.device")
 local Random = require("spec.support.random")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
@@ -106,7 +107,7 @@ describe("the gradient", function()
     it("of every case, compiled in " .. dtype .. " #kernels", function()
       local found, all = {}, {}
       for i, case in ipairs(CASES) do
-        local leaves = leaves_for(case, dtype, "cpu")
+        local leaves = leaves_for(case, dtype, DEVICE)
         found[i] = lg.grad(loss_of(case, leaves), leaves) -- lazy, unlike backward, so that all compile together
         for _, gradient in ipairs(found[i]) do
           all[#all + 1] = gradient

@@ -1,5 +1,6 @@
 -- The contract of `lg.jit`. It holds on any device, so most of it is checked on `interp`, which compiles nothing.
 
+local DEVICE = require("spec.support.device")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local system = require("spec.support.system")
@@ -25,7 +26,7 @@ describe("lg.jit", function()
     lg.configure({ device = "interp" })
   end)
   teardown(function()
-    lg.configure({ device = "cpu" })
+    lg.configure({ device = DEVICE })
   end)
 
   describe("records", function()
@@ -442,7 +443,7 @@ describe("a jitted training step #kernels", function()
   end
 
   it("learns as the plain one does in the interpreter, and never compiles again", function()
-    local losses, state, later_compiles = train("cpu", lg.jit)
+    local losses, state, later_compiles = train(DEVICE, lg.jit)
     local plain_losses, plain_state = train("interp", function(fn)
       return fn
     end)

@@ -1,6 +1,7 @@
 -- Results and gradients against PyTorch's, from the cases in `spec/pytorch/operations/`. All are interpreted. To save
 -- compile time only two dtypes of the edges are compiled, unless LUAGRAD_SPEC_ROUNDS asks for a long run.
 
+local DEVICE = require("spec.support.device")
 local cases = require("spec.support.pytorch_cases")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
@@ -45,7 +46,7 @@ local function describe_cases(name, compile, compiled_dtypes)
       chosen[#chosen + 1] = (IS_LONG_RUN or not compiled_dtypes or compiled_dtypes[case.awkward]) and case or nil
       it("on " .. case.name, function()
         finally(function()
-          lg.configure({ device = "cpu" })
+          lg.configure({ device = DEVICE })
         end)
         lg.configure({ device = "interp" })
         assert_agrees(case, cases.evaluate(case, 2))

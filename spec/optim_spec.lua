@@ -1,5 +1,6 @@
 -- Optimizers, schedules and clipping against PyTorch's, and what the optimizers have in common.
 
+local DEVICE = require("spec.support.device")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local lists = require("luagrad.lists")
@@ -154,7 +155,7 @@ describe("a long run without lg.jit, whose steps the optimizer replays,", functi
 
   it("rounds LAMB's norms alike, whatever the process has compiled before", function()
     local function trained()
-      local w = nn.parameter(wave(1, { 37, 29 }, "cpu"))
+      local w = nn.parameter(wave(1, { 37, 29 }, DEVICE))
       return bytes_of(train(optim.LAMB({ w }, { lr = 0.1 }), { w }, 1, 12, take_step))
     end
     assert.is_true(trained() == trained())

@@ -1,6 +1,7 @@
 -- Laziness and `lg.jit` never change a result: seeded random scripts of views, writes, broadcasts, reductions, reads
 -- and gradients show the same values as on a plain-Lua model. LUAGRAD_SPEC_ROUNDS=n runs n times as many.
 
+local DEVICE = require("spec.support.device")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local programs = require("spec.support.programs")
@@ -31,7 +32,7 @@ describe("random scripts agree with the model", function()
     end)
 
     it("compiled, round " .. round .. " #kernels", function()
-      check(round * 3, 3, { { device = "cpu" }, { device = "cpu", is_jitted = true } })
+      check(round * 3, 3, { { device = DEVICE }, { device = DEVICE, is_jitted = true } })
     end)
   end
 end)

@@ -1,6 +1,7 @@
 /* Seeded random graphs, compiled and interpreted, run once and replayed, against the definitions of their
  * ops. Values are small whole numbers, so every order of summing gives the same bits. LUAGRAD_TEST_ROUNDS
- * runs more of them. */
+ * runs more of them, and LUAGRAD_DEVICE compiles them for another device than cpu. Half of the rounds have
+ * guard regions. */
 #include "runtime/replay.h"
 #include "support_graph.h"
 #include "tensor/tensor.h"
@@ -264,6 +265,7 @@ static Node *random_start(Maker *m) {
 
 static void add_random_graph(Maker *m, Nodes *roots) {
     m->dtype = PICK(((DType[]){FLOAT32, FLOAT32, FLOAT32, FLOAT32, FLOAT64, INT32}));
+    if (m->dtype == FLOAT64 && !device_has_float64(m->ctx, m->device)) m->dtype = FLOAT32;
     m->made.count = 0;
     Node *x = random_start(m);
     for (int steps = (int)random_between(1, 7); steps--;) {
@@ -298,8 +300,9 @@ static Node **replayed(Context *ctx, Nodes roots) {
 }
 
 static void check_round(Context *ctx, const char *device, int seed) {
-    Maker m = {.ctx = ctx, .g = ctx->graph, .device = lg_device_code(device)};
+    Maker m = {.ctx = ctx, .g = ctx->graph, .device = checked_device(ctx, lg_device_code(device))};
     Nodes roots = {0};
+    ctx->settings.guard = seed % 4 < 2;
     random_seed((uint64_t)seed << 32);
     FOR(i, GRAPHS_PER_ROUND) add_random_graph(&m, &roots);
     add_like_roots(&m, &roots);

@@ -1,5 +1,6 @@
 -- Reads what tools/peers/layers.py and optimizers.py recorded, and makes the inputs that they had.
 
+local DEVICE = require("spec.support.device")
 local lg = require("luagrad")
 
 local recorded = {}
@@ -38,8 +39,8 @@ end
 
 ---The ways to run a case. Recordings are for `interp`, since compiling all of them would take a minute.
 recorded.WAYS = {
-  { name = "plainly", device = "cpu", wrap = as_it_is },
-  { name = "under lg.jit", device = os.getenv("LUAGRAD_EAGER_COMPILE") == "1" and "cpu" or "interp", wrap = lg.jit },
+  { name = "plainly", device = DEVICE, wrap = as_it_is },
+  { name = "under lg.jit", device = os.getenv("LUAGRAD_EAGER_COMPILE") == "1" and DEVICE or "interp", wrap = lg.jit },
 }
 
 return recorded

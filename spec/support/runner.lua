@@ -1,6 +1,7 @@
 -- Runs a random script on the model and on the library, and compares all that it shows. A script that disagrees is cut
 -- down to the lines that matter and given as a program that runs by itself.
 
+local DEVICE = require("spec.support.device")
 local lg = require("luagrad")
 local model = require("spec.support.model")
 
@@ -99,7 +100,7 @@ local function on_library(source, way)
   local run = start(lg, collectgarbage)
   lg.configure({ device = way.device, eager_compile = true })
   local ok, message = pcall(execute, run, source)
-  lg.configure({ device = "cpu", eager_compile = false })
+  lg.configure({ device = DEVICE, eager_compile = false })
   return run.shown, not ok and message or nil
 end
 
