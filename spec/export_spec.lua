@@ -49,6 +49,12 @@ describe("lg.export", function()
     assert_agrees(model:build(SANITIZED))
   end)
 
+  it("makes a missing folder as mkdir would", function()
+    lg.export(lg.relu, { lg.ones(2) }, { dir = folder .. "/made/deep" })
+    local modes = shell("cd %s && mkdir plain && stat -c %%a plain made made/deep | uniq | wc -l", folder)
+    assert.are.equal(1, tonumber(modes))
+  end)
+
   it("takes and gives every dtype, by its C type, and keeps every bit of a weight", function()
     local names, inputs, weights, bytes = lists.sorted_keys(dtypes.by_name), {}, {}, {}
     for i = 1, 8 * 600 do

@@ -67,6 +67,6 @@ int lg_export(lg_context *ctx, lg_reference *out, lg_exported *exported, const l
 
 int lg_make_folder(lg_context *ctx, const char *path) {
     ENTER(ctx);
-    if (!folder_make(path)) fail(ctx, "cannot make the folder %.1000s: %s", path, strerror(errno));
+    if (!folder_make(path, true)) fail(ctx, "cannot make the folder %.1000s: %s", path, strerror(errno));
     return leave(ctx);
 }

@@ -74,12 +74,13 @@ bool file_replace(const char *path, const void *bytes, size_t size, bool shared)
 void file_touch(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
 bool file_remove(const char *path) { return unlink(path) == 0; }
 
-bool folder_make(const char *path) {
+bool folder_make(const char *path, bool shared) {
     char parent[PATH_MAX];
     if (!join(parent, path, "/")) return false;
     for (char *slash = strchr(parent + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        if (access(parent, F_OK) != 0 && mkdir(parent, 0700) != 0 && errno != EEXIST) return false;
+        if (access(parent, F_OK) != 0 && mkdir(parent, shared ? 0777 : 0700) != 0 && errno != EEXIST)
+            return false;
         *slash = '/';
     }
     return true;

@@ -24,8 +24,8 @@ bool file_replace(const char *path, const void *bytes, size_t size, bool shared)
 void file_touch(const char *path);
 bool file_remove(const char *path);
 
-/* Makes a folder, and any missing parents, for this user alone. */
-bool folder_make(const char *path);
+/* Makes a folder, and any missing parents, for this user alone unless `shared`. */
+bool folder_make(const char *path, bool shared);
 /* Makes one with a new name, and gives its path. */
 bool folder_make_unique(const char *parent, char path[PATH_MAX]);
 /* Along with the files in it. */

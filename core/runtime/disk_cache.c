@@ -32,7 +32,7 @@ const char *disk_cache_folder(Context *ctx, const char *folder) {
 /* Whoever can write to the folder can run code in this process. */
 static const char *why_unusable(const char *folder) {
     FileInfo info;
-    if (!folder_make(folder) || !file_info(folder, &info)) return strerror(errno);
+    if (!folder_make(folder, false) || !file_info(folder, &info)) return strerror(errno);
     if (!info.is_folder) return strerror(ENOTDIR);
     if (!info.is_mine) return "it belongs to another user";
     return info.others_can_write ? "other users can write to it" : NULL;

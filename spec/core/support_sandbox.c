@@ -38,7 +38,7 @@ void sandbox_write(const char *path, const char *format, ...) {
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     snprintf(parent, sizeof parent, "%s", path);
-    assert_true(folder_make(dirname(parent)));
+    assert_true(folder_make(dirname(parent), false));
     assert_true(file_write(path, text, strlen(text)));
     assert_int_equal(chmod(path, 0700), 0);
 }
