@@ -83,15 +83,9 @@ static CpuKernel *state_of(Context *ctx, Node *kernel) {
 /* Also notes in the kernel's state how this source has to be launched. */
 static const char *generate(Context *ctx, const Target *target, Node *kernel) {
     Program *program = lower_kernel(ctx, target, kernel);
-    const char *source = arena_format(&ctx->scratch, "%s", render_program(program, &gnu_dialect));
-    if (ctx->settings.debug >= 3)
-        report(ctx, "%s: %s; %" PRId64 " tasks", kernel_name(ctx->graph, kernel), program->notes.at,
-               program->tasks);
-    if (ctx->settings.debug >= 4) report(ctx, "%s", source);
     state_of(ctx, kernel)->tasks = program->tasks;
     state_of(ctx, kernel)->scratch_bytes = program->scratch_bytes;
-    arena_clear(&ctx->workbench);
-    return source;
+    return program_source(program, &gnu_dialect, kernel);
 }
 
 /* Whatever its tier, since a longer run than this one may come to want it compiled. */

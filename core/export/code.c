@@ -26,9 +26,9 @@ static void write_kernel(Writer *w, Node *kernel) {
     map_put(&ctx->scratch, &w->names, kernel, name);
     Program *program = lower_kernel(ctx, &any_processor, kernel);
     w->scratch_bytes = max64(w->scratch_bytes, program->scratch_bytes);
+    const char *source = program_source(program, &portable_dialect, kernel);
     text_add(&w->text, "\n/* %s */\n#define KERNEL %s\n%s#undef KERNEL\n", kernel_name(ctx->graph, kernel),
-             name, render_program(program, &portable_dialect));
-    arena_clear(&ctx->workbench);
+             name, source);
 }
 
 static void write_copy(Writer *w, const char *to, const char *from, int64_t bytes) {
