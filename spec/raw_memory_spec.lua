@@ -40,12 +40,24 @@ describe("pointers", function()
     assert.are.equal("\0\1", t:bytes())
   end)
 
+  it("are read as floats by default where they point to floats, bytes or structs", function()
+    local points = ffi.new("struct { float x, y; }[1]", { { 1, 2 } })
+    for _, pointer in ipairs({ points, points[0], ffi.cast("uint8_t *", points), ffi.cast("void *", points) }) do
+      expect.same(lg.from_pointer(pointer, { 2 }), { 1, 2 })
+    end
+  end)
+
   it("are checked as far as they can be", function()
     local array = ffi.new("float[4]")
     for _, case in ipairs({
       { "NULL", lg.from_pointer, ffi.cast("float *", nil), { 1 } },
       { "has 16 bytes, and this needs 20", lg.from_pointer, array, { 5 } },
       { "has 8 bytes", lg.copy_to, lg.ones(3), ffi.new("float[?]", 2), 12 },
+      { "struct has 8 bytes", lg.copy_to, lg.ones(3), ffi.new("struct { float x, y; }"), 12 },
+      { "holds double, not the default", lg.from_pointer, ffi.new("double[2]"), { 2 } },
+      { "holds unsigned short,", lg.from_pointer, ffi.cast("const uint16_t *", array), { 2 } },
+      { "holds int64_t,", lg.from_pointer, ffi.new("int64_t[2][2]")[1], { 2 } },
+      { ":getFFIPointer()", lg.from_pointer, setmetatable({}, { getFFIPointer = print }), { 1 } },
       { "takes 12 bytes, not 16", lg.copy_to, lg.ones(3), array, 16 },
       { "not aligned", lg.from_pointer, ffi.cast("char *", array) + 1, { 1 }, { borrow = array } },
       { "FFI pointer", lg.from_pointer, "text", { 1 } },

@@ -6,6 +6,7 @@ local core = require("luagrad.core")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local ffi = require("ffi")
+local lists = require("luagrad.lists")
 local loans = require("luagrad.loans")
 local making = require("luagrad.making")
 local options = require("luagrad.options")
@@ -29,18 +30,31 @@ local function is_pointer(value)
     and pcall(ffi.cast, "char *", value)
 end
 
--- An array knows its size, which a pointer does not.
+-- LÖVE keeps an object's methods in its metatable.
+local function is_love_data(value)
+  local methods = getmetatable(value)
+  return type(methods) == "table" and rawget(methods, "getFFIPointer") ~= nil
+end
+
+-- Such as "const double [2]" or "struct 95 *".
+local function c_type_of(value)
+  return tostring(value):match("^cdata<(.*)>") or "void *"
+end
+
+-- An array or a struct knows its size, which a pointer does not.
 ---@return ffi.cdata*
 local function checked_pointer(value, byte_count)
   if not is_pointer(value) then
-    errors.raise("expected an FFI pointer or array, or a light userdata, not %s", check.show(value))
+    local advice = is_love_data(value) and ": pass what its :getFFIPointer() gives" or ""
+    errors.raise("expected an FFI pointer or array, or a light userdata, not %s%s", check.show(value), advice)
   end
   local pointer = ffi.cast("char *", value)
-  local is_array = tostring(value):find("^cdata<[^(]*%]>")
+  local c_type = c_type_of(value)
+  local sized = c_type:find("^[^(]*%]$") and "array" or not c_type:find("[(*&]") and "struct"
   if pointer == nil and byte_count > 0 then
     errors.raise("the pointer is NULL")
-  elseif is_array and (ffi.sizeof(value) or math.huge) < byte_count then
-    errors.raise("the array has %d bytes, and this needs %.0f", ffi.sizeof(value), byte_count)
+  elseif sized and (ffi.sizeof(value) or math.huge) < byte_count then
+    errors.raise("the %s has %d bytes, and this needs %.0f", sized, ffi.sizeof(value), byte_count)
   end
   return pointer --[[@as ffi.cdata*]]
 end
@@ -58,6 +72,16 @@ local function from_memory(memory, shape, dtype, device, owner)
   end
   -- Any byte but 0 is true.
   return core.convert(core.from_host(pointer, shape, dtype == "bool" and "uint8" or dtype, device), dtype)
+end
+
+local WIDE_NUMBERS = lists.set({ "double", "short", "int", "int64_t", "uint64_t" })
+
+-- Bytes may hold anything, but to read other numbers as floats is a mistake unless it is asked for.
+local function refuse_other_numbers(pointer)
+  local element = c_type_of(pointer):match("^[%w_ ]*[%w_]"):gsub("const ", "")
+  if WIDE_NUMBERS[element:match("%S+$")] then
+    errors.raise("the memory holds %s, not the default float32: give its dtype", element)
+  end
 end
 
 local function is_owner(value)
@@ -86,6 +110,9 @@ local parse_pointer_options = options.define({
 ---@return luagrad.Tensor
 function lg.from_pointer(pointer, shape, opts)
   shape, opts = check.shape(shape), parse_pointer_options(opts)
+  if not opts.dtype and is_pointer(pointer) then
+    refuse_other_numbers(pointer)
+  end
   local common = { dtype = opts.dtype, device = opts.device, requires_grad = opts.requires_grad }
   return making.tensor(common, "float32", function(dtype, device)
     return from_memory(pointer, shape, dtype, device, opts.borrow)
