@@ -72,6 +72,23 @@ describe("the library", function()
     end
   end)
 
+  it("lets a finalizer call the jitted function that it has interrupted", function()
+    local output = system.run_lua([[
+      local one, other, wrong = lg.ones(1), lg.zeros(1), 0
+      local fast = lg.jit(function(x) return x + 1 end)
+      for _, plain in ipairs({ {}, { "which rules out the shortcut" } }) do
+        fast(one, unpack(plain))
+        for _ = 1, 10000 do
+          getmetatable(newproxy(true)).__gc = function() fast(other, unpack(plain)) end
+          wrong = wrong + math.abs(fast(one, unpack(plain)):item() - 2)
+        end
+        collectgarbage()
+      end
+      print(wrong)
+    ]])
+    assert.are.equal("0\n", output)
+  end)
+
   it("works in a finalizer that is older than itself, as the state closes", function()
     local output = system.run(STOCK .. system.quote([[
       last = newproxy(true)

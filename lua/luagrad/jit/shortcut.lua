@@ -17,12 +17,16 @@ local TEMPLATE = [[
   local recorded, tools, Handle, adopt, keep_alive = ...
   local is_recording, is_tensor, same, replay = unpack(tools)
   local reference, watches = recorded.reference, recorded.watches
-  local inputs, outputs = recorded.argument_pointers, recorded.result_pointers
   return function(self, otherwise ARGUMENTS)
-    if not is_recording() ARE_TENSORS ARE_UNCHANGED then
+    local pointers = recorded.pointers
+    if pointers and not is_recording() ARE_TENSORS ARE_UNCHANGED then
+      recorded.pointers = false
+      local inputs, outputs = pointers.inputs, pointers.outputs
       SET_INPUTS
       MAKE_RESULTS
-      if replay(reference, inputs, outputs) == 0 then
+      local status = replay(reference, inputs, outputs)
+      recorded.pointers = pointers
+      if status == 0 then
         KEEP_ALIVE
         return RESULTS
       end

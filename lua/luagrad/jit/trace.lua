@@ -23,8 +23,7 @@ local MOST_TRIES = 32
 ---@field arguments luagrad.Layout
 ---@field results luagrad.Layout
 ---@field result_count integer tensors among the results
----@field argument_pointers ffi.cdata*
----@field result_pointers ffi.cdata*
+---@field pointers { inputs: ffi.cdata*, outputs: ffi.cdata* }|false arrays to fill again
 ---@field shortcut function?
 
 -- Makes the recording in progress depend on the upvalues of `fn`, or of its `__call`.
@@ -100,7 +99,7 @@ local function raise_again(problem)
   error(problem, 0)
 end
 
-local function finish(layout, tensors, result_layout, results, watches, defer)
+local function finish(layout, result_layout, results, watches, defer)
   local reference = handles.reference()
   local status = C.lg_record_end(context.pointer, reference, #results, native.inputs(results), defer)
   return status,
@@ -110,8 +109,7 @@ local function finish(layout, tensors, result_layout, results, watches, defer)
       arguments = layout,
       results = result_layout,
       result_count = #results,
-      argument_pointers = native.inputs(tensors),
-      result_pointers = native.outputs(results),
+      pointers = false,
     }
 end
 
@@ -128,7 +126,7 @@ local function try_recording(fn, layout, tensors, tries, defer)
     C.lg_record_cancel(context.pointer)
     errors.raise("jit: the function rebinds its upvalue '%s' to a tensor, which is not replayed: use :assign", rebound)
   elseif ok then
-    local status, recorded = finish(layout, tensors, outcome, results, watches, defer)
+    local status, recorded = finish(layout, outcome, results, watches, defer)
     if status == C.LG_OK then
       return recorded
     elseif not (may_retry and (status == ALIASED or tries == 1 and native.may_retry(status))) then
@@ -185,11 +183,13 @@ function trace.suits(recorded, layout, tensors)
   return suits_lua_values(recorded, layout) and C.lg_replay_fits(context.pointer, recorded.reference, inputs)
 end
 
+-- A replay takes the arrays of pointers away while it runs, since a finalizer may start another.
 local function replay(recorded, tensors)
-  local results = native.empty_handles(recorded.result_count)
-  local inputs = native.inputs(tensors, recorded.argument_pointers)
-  local outputs = native.outputs(results, recorded.result_pointers)
-  local status = native.call.lg_replay(recorded.reference, inputs, outputs)
+  local results, pointers = native.empty_handles(recorded.result_count), recorded.pointers or {}
+  recorded.pointers = false
+  pointers.inputs, pointers.outputs = native.inputs(tensors, pointers.inputs), native.outputs(results, pointers.outputs)
+  local status = native.call.lg_replay(recorded.reference, pointers.inputs, pointers.outputs)
+  recorded.pointers = pointers
   native.adopt_all(results)
   native.keep_alive(tensors)
   return status ~= MISMATCH and tree.build(recorded.results, results) or nil
