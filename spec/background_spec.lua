@@ -30,6 +30,33 @@ local function bytes_of(model)
   return bytes
 end
 
+-- Runs code in a session of its own, with a compiler that waits to be let through. Returns its output, and the files
+-- that are left once that compiler has had the chance to go on.
+local function run_with_held_compiler(code)
+  local folder = system.make_folder()
+  local function placed(text)
+    return (text:gsub("FOLDER", folder))
+  end
+  system.write(
+    folder .. "/cc",
+    placed([[#!/bin/sh
+      (touch FOLDER/started; until [ -e FOLDER/go ]; do sleep 0.01; done; touch FOLDER/went) && exec cc "$@"
+    ]])
+  )
+  local output, status = system.run_lua(
+    placed([[
+      local function let_through() io.open("FOLDER/go", "w"):close() end
+      local function wait_for_compiler() repeat until io.open("FOLDER/started") end
+    ]]) .. code,
+    placed([[chmod +x FOLDER/cc; export TMPDIR=FOLDER LUAGRAD_CC=FOLDER/cc LUAGRAD_CACHE_DIR=FOLDER/cache
+      LUAGRAD_DEVICE=cpu LUAGRAD_EAGER_COMPILE=0 timeout -s KILL 30 setsid -w]])
+  )
+  local left = system.run(placed("touch FOLDER/go; sleep 0.1; ls FOLDER | grep -vx go"))
+  system.remove_folder(folder)
+  assert.are.equal(0, status, output)
+  return output, left
+end
+
 describe("lg.background", function()
   after_each(function()
     lg.configure({ device = DEVICE })
@@ -124,25 +151,43 @@ describe("lg.background", function()
   end)
 
   it("yields in a coroutine until the job is done", function()
-    local folder = system.make_folder()
-    -- A compiler that waits to be let through.
-    system.write(folder .. "/cc", ('#!/bin/sh\nuntil [ -e %s/go ]; do sleep 0.01; done\nexec cc "$@"\n'):format(folder))
-    local output = system.run_lua(
-      ([[
+    local output = run_with_held_compiler([[
       local resume = coroutine.wrap(function() return lg.background(lg.sum, lg.ones(3)):wait():item() end)
       print(resume(), resume(), (lg.ones(2) + 1):sum():item())
-      io.open("%s/go", "w"):close()
+      let_through()
       local result repeat result = resume() until result
       print(result)
-    ]]):format(folder),
-      ("chmod +x %s/cc; LUAGRAD_EAGER_COMPILE=0 LUAGRAD_CC=%s/cc LUAGRAD_CACHE_DIR=%s/cache"):format(
-        folder,
-        folder,
-        folder
-      )
-    )
-    system.remove_folder(folder)
+    ]])
     assert.are.equal("nil\tnil\t4\n3\n", output)
+  end)
+
+  it("goes on compiling after Ctrl-C, which a terminal sends to the whole process group", function()
+    local output = run_with_held_compiler([[
+      local ffi = require("ffi")
+      ffi.cdef("int kill(int, int);")
+      local job = lg.background(lg.sum, lg.ones(3))
+      wait_for_compiler()
+      print((pcall(function() ffi.C.kill(0, 2) while true do end end)))
+      let_through()
+      print(job:wait():item())
+    ]])
+    assert.are.equal("false\n3\n", output)
+  end)
+
+  it("leaves a plain call's compile to be stopped by Ctrl-C, and started again", function()
+    local output = run_with_held_compiler([[
+      local fast = lg.jit(lg.sum)
+      os.execute("(until [ -e $TMPDIR/started ]; do sleep 0.01; done; kill -INT $PPID) &")
+      print(select(2, pcall(fast, lg.ones(3))):match("interrupted!$"))
+      let_through()
+      print(fast(lg.ones(3)):item())
+    ]])
+    assert.are.equal("interrupted!\n3\n", output)
+  end)
+
+  it("ends a running compiler, and all that it has started, along with the Lua state", function()
+    local output, left = run_with_held_compiler('lg.background(lg.sum, lg.ones(3)) wait_for_compiler() print("ends")')
+    assert.are.same({ "ends\n", "cache\ncc\nstarted\n" }, { output, left })
   end)
 
   it("raises the work's error in wait, with nothing changed", function()

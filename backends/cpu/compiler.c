@@ -119,11 +119,19 @@ static Process *start(Context *ctx, const Compiler *compiler, Compilation compil
     return child_start(ctx, "the C compiler ", arguments, "TMPDIR", folder, true);
 }
 
+/* Naps, since nothing wakes a wait for a child when another thread interrupts this one. */
+static void wait_for_all(Context *ctx, Process **children, int count) {
+    FOR(i, count)
+        while (process_is_running(children[i]) && !ctx->interrupted) thread_sleep(0.002);
+    if (!ctx->interrupted) return;
+    FOR(i, count) process_kill(children[i]);
+    stop_if_interrupted(ctx);
+}
+
 static void finish(Context *ctx, const Compiler *compiler, Compilation compilation, Process *child) {
     char cause[64] = "it wrote no library", output[sizeof ctx->message];
     FileInfo library;
     if (process_wait(child, cause, sizeof cause) && file_info(compilation.library_path, &library)) return;
-    stop_if_interrupted(ctx); /* Ctrl-C ends the compiler too */
     int length = (int)process_output(child, output, sizeof output);
     while (length > 0 && output[length - 1] == '\n') length--;
     fail(ctx, "the C compiler %s failed (%s)%s%.*s", compiler->path, cause, length ? ":\n" : "", length,
@@ -135,6 +143,7 @@ void compiler_run(Context *ctx, const Compiler *compiler, const char *folder, co
     int held = ctx->held.count;
     Process **children = NEW(&ctx->scratch, Process *, count);
     FOR(i, count) children[i] = start(ctx, compiler, compilations[i], folder);
+    wait_for_all(ctx, children, count);
     FOR(i, count) finish(ctx, compiler, compilations[i], children[i]);
     unhold(ctx, held);
 }

@@ -31,7 +31,8 @@ int process_start(Process *process, const char *const *arguments, const char *co
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                              (captured ? POSIX_SPAWN_SETPGROUP : 0));
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -42,6 +43,18 @@ int process_start(Process *process, const char *const *arguments, const char *co
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return error;
+}
+
+bool process_is_running(const Process *process) {
+    siginfo_t ended = {0};
+    return process->id && waitid(P_PID, process->id, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+           !ended.si_pid;
+}
+
+void process_kill(Process *process) {
+    char cause[64];
+    if (process_is_running(process)) kill(-process->id, SIGKILL);
+    process_wait(process, cause, sizeof cause);
 }
 
 /* A host that ignores SIGCHLD, or reaps every child, leaves no status, which reads as success. */

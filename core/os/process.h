@@ -13,14 +13,17 @@ typedef struct Process {
 } Process;
 
 /* Runs the program `arguments[0]` without a shell, and returns an error number. If `captured`, it has no
- * input and its output is kept; otherwise it shares this process's. */
+ * input, its output is kept, and the terminal's signals pass it by; otherwise it shares all three. */
 int process_start(Process *process, const char *const *arguments, const char *const *environment,
                   bool captured);
+bool process_is_running(const Process *process);
+/* Ends a captured one, with all that it has started. */
+void process_kill(Process *process);
 /* Whether it succeeded. If not, `cause` says how it ended. */
 bool process_wait(Process *process, char *cause, size_t room);
 /* The start of the captured output. Returns its length. */
 size_t process_output(const Process *process, char *text, size_t room);
-/* Waits rather than kills, as its own children would go on running. */
+/* Waits for it to end. */
 void process_close(Process *process);
 
 /* Entries of the form NAME=VALUE, up to a NULL. */
