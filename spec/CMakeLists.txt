@@ -12,6 +12,9 @@ function(add_program_test name)
     TIMEOUT 600)
 endfunction()
 
+add_library(opencl_faults MODULE support/opencl_faults.c)
+set_target_properties(opencl_faults PROPERTIES C_VISIBILITY_PRESET default)
+
 add_subdirectory(core)
 add_subdirectory(embedding)
 add_subdirectory(cuda)

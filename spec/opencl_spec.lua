@@ -22,7 +22,6 @@ describe("cl #unsanitized", function()
 
   setup(function()
     folder = system.make_folder()
-    assert.are.equal("", (system.run(("cc -shared -fPIC -o %s/faults.so spec/support/opencl_faults.c"):format(folder))))
     system.run(("mkdir %s/empty %s/broken && touch %s/broken/libOpenCL.so.1"):format(folder, folder, folder))
   end)
 
@@ -31,7 +30,7 @@ describe("cl #unsanitized", function()
   end)
 
   local function playing(fault)
-    return ("OPENCL_LAYERS=%s/faults.so OPENCL_FAULT=%s"):format(folder, system.quote(fault))
+    return ("OPENCL_LAYERS=%s/lib/libopencl_faults.so OPENCL_FAULT=%s"):format(system.BUILD, system.quote(fault))
   end
 
   -- Whatever happens to cl, cpu works afterwards.
@@ -77,6 +76,7 @@ describe("cl #unsanitized", function()
       try(wide.cast, on("cl"), "float64")
       lg.configure({ device = "cl" })
       assert(lg.tensor(wide, { dtype = "float32", device = "cl" }).device == "cl")
+      assert(lg.tensor(on("cl"), { dtype = "float64", device = "cpu" }).dtype == "float64")
       assert(lg.nn.init.trunc_normal(lg.empty(100), { a = 4, b = 5 }):to("cpu"):min():item() >= 4)]]
     local refusal = ": cl has no float64: use float32"
     has(run(code, playing("no float64")), "zeros" .. refusal, "to" .. refusal, "cast" .. refusal)
@@ -93,12 +93,17 @@ describe("cl #unsanitized", function()
   end)
 
   it("never gives the values of a kernel that did not run", function()
-    for fault, words in pairs({ lost = "cl is lost (CL_OUT_OF_RESOURCES)", ["no room to launch"] = "ran out of memory" }) do
+    local faults = { lost = "cl is lost (CL_OUT_OF_RESOURCES)", ["no room to launch"] = "ran out of memory" }
+    for fault, words in pairs(faults) do
       local output =
         run('local t = on("cl") + on("cl") try(t.totable, t) try(t.totable, t) try(on, "cl")', playing(fault))
       has(output, words, "restart the program")
       assert.are.equal(3, select(2, output:gsub("carry on with cpu", "")))
     end
+  end)
+
+  it("is caught by the guards when a kernel writes one element too far", function()
+    has(run('try(sum, "cl")', playing("stray write") .. " LUAGRAD_GUARD=1"), "wrote outside a buffer on cl")
   end)
 
   it("lowers a kernel again for the threads that it turns out to allow", function()

@@ -52,7 +52,7 @@ static Pending generate(Gpu *gpu, const Target *target, Node *kernel, Digest pre
     refuse_float64(gpu, kernel);
     Program *program = lower_kernel(ctx, target, kernel);
     if (program->tasks > INT32_MAX)
-        fail(ctx, "the tensor is too large for one launch on %s", gpu->device.name);
+        fail(ctx, "the tensor is too large for one launch on %s: work on it in parts", gpu->device.name);
     Pending pending = {kernel, .state = state_for(ctx, program)};
     pending.source = program_source(program, gpu->driver->dialect, kernel);
     pending.key = digest_string(prelude, pending.source);

@@ -29,7 +29,7 @@ local function find(folder, name)
 end
 
 local function check_labels(labels, path)
-  local bytes = labels:bytes()
+  local bytes = labels.device == "null" and "" or labels:bytes()
   for i = 1, #bytes do
     if bytes:byte(i) >= #CLASSES then
       errors.raise("%s is corrupt: label %d is stored as %d, outside 0..%d", path, i, bytes:byte(i), #CLASSES - 1)

@@ -90,7 +90,7 @@ end)
 
 case("running out of memory is an error, after which it works", function()
   raises("out of memory on " .. device, function()
-    return (T({ 1, 2 }):reshape(2, 1):expand(2, 2 ^ 40) + 1):clone():realize()
+    return (T({ { 1 }, { 2 } }, { dtype = "int64" }):expand(2, 2 ^ 36) + 1):clone():realize()
   end)
   close(T({ 1, 2 }) + T({ 3, 4 }), { 4, 6 })
 end)

@@ -61,6 +61,12 @@ static cl_int kernel_info(cl_kernel kernel, cl_device_id device, cl_kernel_work_
     return real->clGetKernelWorkGroupInfo(kernel, device, what, room, to, size);
 }
 
+/* The second argument is the offset of the first output. */
+static cl_int set_argument(cl_kernel kernel, cl_uint index, size_t size, const void *value) {
+    if (index != 1 || !plays("stray write")) return real->clSetKernelArg(kernel, index, size, value);
+    return real->clSetKernelArg(kernel, index, size, &(cl_ulong){*(const cl_ulong *)value + sizeof(float)});
+}
+
 static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dims, const size_t *offset,
                      const size_t *global, const size_t *local, cl_uint count, const cl_event *after,
                      cl_event *event) {
@@ -103,6 +109,7 @@ cl_int clInitLayer(cl_uint num_entries, const cl_icd_dispatch *target_dispatch, 
     own.clCreateProgramWithSource = with_source;
     own.clCreateProgramWithBinary = with_binary;
     own.clGetKernelWorkGroupInfo = kernel_info;
+    own.clSetKernelArg = set_argument;
     own.clEnqueueNDRangeKernel = launch;
     own.clEnqueueMigrateMemObjects = migrate;
     own.clGetEventInfo = event_info;

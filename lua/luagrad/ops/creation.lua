@@ -28,7 +28,8 @@ function lg.tensor(data, opts)
   if core.is_tensor(data) then
     ---@cast data luagrad.Tensor
     return making.tensor(opts, data.dtype, function(dtype, device)
-      return data:detach():cast(dtype):to(device)
+      local source = data:detach() -- either device may have no float64
+      return dtype == "float64" and source:to(device):cast(dtype) or source:cast(dtype):to(device)
     end, data.device)
   end
   return making.tensor(opts, nil, function(dtype, device)
