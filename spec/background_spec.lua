@@ -222,6 +222,21 @@ describe("lg.background", function()
     end, "written since it started")
   end)
 
+  it("refuses to undo the host's write to borrowed memory", function()
+    local array = ffi.new("float[2]")
+    local shared = lg.from_pointer(array, { 2 }, { borrow = array, device = "cpu" })
+    local function count()
+      shared[1] = shared[1] + 1
+    end
+    lg.background(count):wait()
+    local job = lg.background(count)
+    array[1] = 7
+    expect.raises(function()
+      job:wait()
+    end, "has been written since it started")
+    expect.same(shared, { 1, 7 })
+  end)
+
   it("is not troubled by inputs that are freed or changed by their lender", function()
     local array = ffi.new("float[2]", 1, 2)
     local x, shared = lg.ones(2):realize(), lg.from_pointer(array, { 2 }, { borrow = array })

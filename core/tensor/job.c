@@ -1,6 +1,7 @@
 /* A replay in the background. Starting takes a snapshot of the inputs, lazy work and all. The background
  * compiles the recording if need be, computes the inputs, and runs it into fresh buffers, which finishing
  * hands over. So the foreground never waits unless it asks to, and results do not depend on timing. */
+#include "graph/shape.h"
 #include "tensor/background.h"
 #include "tensor/recording.h"
 
@@ -10,6 +11,7 @@
 typedef struct Found {
     Tensor *tensor, *grad;
     Node *lazy; /* its value, if that is yet to be computed */
+    Node *lent; /* a copy of the host's memory, if it borrows that and the job writes it */
     int input;  /* among the snapshot's roots */
 } Found;
 
@@ -37,7 +39,7 @@ typedef struct Job {
 static void destroy_job(Context *ctx, Object *object) {
     Job *job = (Job *)object;
     FOR(i, job->found ? job->recording->bindings.count : 0) {
-        void *owned[] = {job->found[i].tensor, job->found[i].grad, job->found[i].lazy};
+        void *owned[] = {job->found[i].tensor, job->found[i].grad, job->found[i].lazy, job->found[i].lent};
         FOR(j, COUNT(owned)) release(ctx, owned[j]);
     }
     EACH(product, job->products) {
@@ -115,6 +117,8 @@ static void take_inputs(Context *ctx, Job *job, Tensor *const *tensors) {
     Nodes values = {0};
     FOR(i, r->bindings.count) {
         job->found[i] = (Found){retain(tensors[i]), retain(tensors[i]->grad), .input = NONE};
+        Node *shared = owner_of(tensors[i])->shared;
+        if (shared && r->bindings.at[i].written != NONE) job->found[i].lent = retain(unshared(ctx, shared));
         if (!r->bindings.at[i].input || !r->roots.count) continue;
         job->found[i].input = values.count;
         PUSH(&ctx->scratch, values, tensor_node(ctx, tensors[i]));
@@ -153,12 +157,20 @@ bool lg_job_done(lg_context *ctx, const lg_reference *job) {
 
 /* Finishing */
 
+static bool has_been_written(const Job *job, const Found *found) {
+    const Tensor *owner = owner_of(found->tensor);
+    if (owner->written > job->started) return true;
+    const Buffer *before = found->lent ? buffer_of(found->lent) : NULL;
+    return before && byte_count(found->lent) &&
+           memcmp(before->memory, buffer_of(owner->shared)->memory, byte_count(found->lent)) != 0;
+}
+
 /* The job computed its writes from the old values, so making them now would undo what came in between. */
 static void refuse_lost_writes(Context *ctx, const Job *job, const Binding *b, const Found *found) {
     bool replaces_grad = b->grad_outcome != GRAD_KEPT;
     if ((b->written != NONE || replaces_grad) && is_freed(found->tensor))
         fail(ctx, "a tensor that the job writes has been freed, so the job has changed nothing");
-    bool written = b->written != NONE && owner_of(found->tensor)->written > job->started;
+    bool written = b->written != NONE && has_been_written(job, found);
     bool grad_changed =
         found->tensor->grad != found->grad || (found->grad && owner_of(found->grad)->written > job->started);
     if (written || (replaces_grad && grad_changed))
