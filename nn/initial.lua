@@ -141,7 +141,8 @@ function init.trunc_normal(t, opts)
   if std == 0 or low > high then
     errors.raise("a mean of %s and a std of %s leave no spread of values in %s..%s", mean, std, given.a, given.b)
   end
-  local ends = lg.tensor({ low - mean, high - mean }, exact):div(std * math.sqrt(2)):erf()
+  local offsets = { low - mean, high - mean }
+  local ends = lg.tensor(offsets, exact):div(std * math.sqrt(2)):erf()
   local values = inverse_erf(ends[1]:lerp(ends[2], lg.rand(t.shape, exact))) * (std * math.sqrt(2)) + mean
   values = values:clamp(low, high)
   return write(t, exact.device == device and values or values:cast(working(t).dtype):to(device))

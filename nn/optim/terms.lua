@@ -23,6 +23,8 @@ function terms.betas(value, what)
 end
 
 ---`1 - beta ^ step`, in a form that keeps its digits in float32: how much of a running mean is filled after `step`.
+---@param beta number
+---@param step luagrad.Tensor
 ---@return luagrad.Tensor
 function terms.filled_share(beta, step)
   return -(step * math.log(beta)):expm1()

@@ -44,8 +44,8 @@ local parse = options.define({ name = { check_name, "model" }, dir = { check_fol
 ---@param fn function|table
 ---@param examples (luagrad.Tensor|table)[] an example of each argument
 ---@param opts? luagrad.ExportOptions
----@return string source the path of the C file
----@return string header
+---@return string source_path
+---@return string header_path
 function lg.export(fn, examples, opts)
   check.callable(fn, "the first argument")
   opts = parse(opts)

@@ -20,7 +20,8 @@ end
 -- Adds the draft to `drafts`, for the caller to remove whatever happens.
 local function draft(drafts, path, write)
   local name = ("%s.draft-%p"):format(path, {})
-  local file = must(path, io.open(name, "wbx" --[[@as "wb"]]))
+  ---@diagnostic disable-next-line: param-type-mismatch -- C11 has "x", which refuses a file that exists
+  local file = must(path, io.open(name, "wbx"))
   drafts[#drafts + 1] = name
   local ok, problem = pcall(write, function(text)
     must(path, file:write(text))

@@ -20,7 +20,7 @@ local TEMPLATE = [[
   return function(self, otherwise ARGUMENTS)
     local pointers = recorded.pointers
     if pointers and not is_recording() ARE_TENSORS ARE_UNCHANGED then
-      recorded.pointers = false
+      recorded.pointers = nil
       local inputs, outputs = pointers.inputs, pointers.outputs
       SET_INPUTS
       MAKE_RESULTS

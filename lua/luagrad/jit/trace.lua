@@ -23,7 +23,7 @@ local MOST_TRIES = 32
 ---@field arguments luagrad.Layout
 ---@field results luagrad.Layout
 ---@field result_count integer tensors among the results
----@field pointers { inputs: ffi.cdata*, outputs: ffi.cdata* }|false arrays to fill again
+---@field pointers? { inputs: ffi.cdata*, outputs: ffi.cdata* } arrays to fill again
 ---@field shortcut function?
 
 -- Makes the recording in progress depend on the upvalues of `fn`, or of its `__call`.
@@ -109,7 +109,6 @@ local function finish(layout, result_layout, results, watches, defer)
       arguments = layout,
       results = result_layout,
       result_count = #results,
-      pointers = false,
     }
 end
 
@@ -186,7 +185,7 @@ end
 -- A replay takes the arrays of pointers away while it runs, since a finalizer may start another.
 local function replay(recorded, tensors)
   local results, pointers = native.empty_handles(recorded.result_count), recorded.pointers or {}
-  recorded.pointers = false
+  recorded.pointers = nil
   pointers.inputs, pointers.outputs = native.inputs(tensors, pointers.inputs), native.outputs(results, pointers.outputs)
   local status = native.call.lg_replay(recorded.reference, pointers.inputs, pointers.outputs)
   recorded.pointers = pointers

@@ -139,7 +139,7 @@ end
 ---```lua
 ---lg.from_dlpack(lg.eye(2):to_dlpack()) --> {{1, 0}, {0, 1}}
 ---```
----@return ffi.cdata* managed a `void *`
+---@return ffi.cdata* pointer
 function Tensor:to_dlpack()
   return core.to_dlpack(self)
 end
