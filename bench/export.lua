@@ -1,4 +1,4 @@
--- Times exported models, built with `$CC -O2`, beside lg.jit on one thread. The times are the processor's, for one call.
+-- Times exported models, built with `$CC -O2`, beside lg.jit on one thread. Each is one call's processor time.
 -- usage: luagrad export.lua
 local ffi = require("ffi")
 local lg = require("luagrad")

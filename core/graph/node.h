@@ -116,7 +116,7 @@ const char *shape_text(Arena *arena, const Node *shape); /* "{2, 3}" */
 static inline int order_at(uint64_t order, int i) { return (int)(order >> 4 * i & 15); }
 static inline uint64_t order_entry(int i, int dim) { return (uint64_t)dim << 4 * i; }
 static inline uint64_t order_identity(int count) {
-    return count ? 0xFEDCBA9876543210U & UINT64_MAX >> (64 - 4 * count) : 0;
+    return 0xFEDCBA9876543210U & (((uint64_t)1 << 2 * count << 2 * count) - 1); /* one shift could be by 64 */
 }
 
 /* Parts of node_make. */

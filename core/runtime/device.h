@@ -71,6 +71,7 @@ struct Device {
     const Backend *backend;
     int code, index; /* the index is into the back end's survey */
     char name[LG_DEVICE_NAME_BYTES];
+    Device *next;
     bool configured;
     Traits traits; /* the back end sets them when it is first configured */
     /* buffer.c's: memory kept for reuse, the oldest first */

@@ -61,7 +61,8 @@ Device *device_find(Context *ctx, int code) {
              found.backend->name, survey.devices.count);
     Device *device = host_alloc(ctx, found.backend->size);
     *device = found;
-    return ctx->runtime->devices[code] = device;
+    device->next = ctx->runtime->opened;
+    return ctx->runtime->opened = ctx->runtime->devices[code] = device;
 }
 
 Device *device_of(Context *ctx, int code) {

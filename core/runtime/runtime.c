@@ -13,9 +13,8 @@ void runtime_close(Context *ctx) {
     if (!runtime) return;
     if (runtime->plans) plan_cache_clear(ctx, runtime->plans);
     sweep(ctx);
-    FOR(code, MOST_DEVICES) {
-        Device *device = runtime->devices[code];
-        if (!device) continue;
+    for (Device *device; (device = runtime->opened);) {
+        runtime->opened = device->next;
         buffer_free_spares(device);
         device->backend->close(device);
         host_free(ctx, device);
@@ -26,15 +25,12 @@ void runtime_close(Context *ctx) {
 
 void runtime_configure(Context *ctx, bool recompile) {
     if (recompile) plan_cache_clear(ctx, ctx->runtime->plans);
-    FOR(code, MOST_DEVICES)
-        if (ctx->runtime->devices[code]) ctx->runtime->devices[code]->configured = false;
+    for (Device *device = ctx->runtime->opened; device; device = device->next) device->configured = false;
 }
 
 void runtime_synchronize(Context *ctx) {
-    FOR(code, MOST_DEVICES) {
-        Device *device = ctx->runtime->devices[code];
-        if (device && device->backend->synchronize) device->backend->synchronize(device);
-    }
+    for (Device *device = ctx->runtime->opened; device; device = device->next)
+        if (device->backend->synchronize) device->backend->synchronize(device);
 }
 
 void plan_prepare(Device *device, const Plan *plan) {
@@ -55,7 +51,8 @@ static void report_step(Device *device, const Plan *plan, const Step *step, doub
            bytes / seconds * 1e-9);
 }
 
-static void launch(Device *device, const Step *step, void *const *memory, const Number *params, Launch how) {
+static void launch_batch(Device *device, const Step *step, void *const *memory, const Number *params,
+                         Launch how) {
     int count = step_sets(step), given = step->params.count / count;
     void *buffers[count][step_buffers(step)];
     Number numbers[count][given + 1];
@@ -63,11 +60,23 @@ static void launch(Device *device, const Step *step, void *const *memory, const 
     FOR(set, count) {
         FOR(id, step_buffers(step)) buffers[set][id] = memory[step_slot(step, set, id)];
         FOR(id, given) numbers[set][id] = params[set * given + id];
-        if (step->lengths.count) numbers[set][given].i = step->lengths.at[set];
+        numbers[set][given].i = step->lengths.at[set];
         sets[set] = (Arguments){buffers[set], numbers[set]};
     }
     how.count = count;
     how.sets = sets;
+    device->backend->launch(device, &how);
+}
+
+static void launch(Device *device, const Step *step, void *const *memory, const Number *params, Launch how) {
+    if (step->lengths.count) {
+        launch_batch(device, step, memory, params, how);
+        return;
+    }
+    void *buffers[step->slots.count];
+    FOR(id, step->slots.count) buffers[id] = memory[step->slots.at[id]];
+    how.count = 1;
+    how.sets = &(Arguments){buffers, params};
     device->backend->launch(device, &how);
 }
 

@@ -6,7 +6,8 @@
 
 typedef struct Runtime {
     PlanCache *plans;
-    Device *devices[MOST_DEVICES];
+    Device *devices[MOST_DEVICES]; /* by code */
+    Device *opened;                /* the same, in a list */
 } Runtime;
 
 void runtime_open(Context *ctx);

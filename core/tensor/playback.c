@@ -7,9 +7,20 @@ static bool is_sensitive(const Binding *b) {
            b->grad_outcome != GRAD_KEPT;
 }
 
+/* Spares most calls the search: their arguments are only read, and are nothing that a recording has captured.
+ */
+static bool may_collide(const Recording *recording, Tensor *const *tensors) {
+    FOR(i, recording->bindings.count) {
+        const Binding *b = &recording->bindings.at[i];
+        if (!b->captured && (is_sensitive(b) || owner_of(tensors[i])->was_captured)) return true;
+    }
+    return false;
+}
+
 /* An owner's mark says that this search has met it, and in its last bit whether through a sensitive binding.
  * Captured tensors come first, since the recording already knew how those share. */
 bool bindings_collide(Context *ctx, const Recording *recording, Tensor *const *tensors, bool pin) {
+    if (!may_collide(recording, tensors)) return false;
     uint64_t met = 2 * ++ctx->clock;
     bool collide = false;
     FOR(captured_done, 2)

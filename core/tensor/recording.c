@@ -226,6 +226,8 @@ static void close_unless_aliased(Context *ctx, const Recording *r) {
         pinned[i] = tensors[i]->pinned;
     }
     lg_record_cancel(ctx);
+    EACH(b, r->bindings)
+        if (b->captured) owner_of(b->captured)->was_captured = true;
     if (!bindings_collide(ctx, r, tensors, true)) return;
     FOR(i, r->bindings.count) tensors[i]->pinned |= pinned[i];
     fail_with(ctx, LG_ALIASED, "an argument shares memory with a written tensor");

@@ -34,8 +34,9 @@ struct lg_tensor {
     int detached_views; /* among its references */
 
     /* recording.c's */
-    int binding; /* in the recording being made, plus one */
-    bool pinned; /* the next recording binds it by identity even where it is an argument or a grad */
+    int binding;       /* in the recording being made, plus one */
+    bool pinned;       /* the next recording binds it by identity even where it is an argument or a grad */
+    bool was_captured; /* it, or a view of it */
     uint64_t mark;
 };
 
