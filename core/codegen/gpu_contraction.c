@@ -260,9 +260,10 @@ static void sum_blocks(Lowering *l) {
     FOR(i, ahead ? 2 : 0) load_ahead_of(l, both[i], integer(g, 0));
     Node *blocks = pieces(g, l->k_size, l->t.k_block), *block = program_loop(p, blocks);
     FOR(i, 2) (ahead ? stage_loaded : stage)(l, both[i], times(g, block, l->t.k_block));
-    program_barrier(p);
+    /* Before the barrier, or the compiler would put these off to save registers. */
     Node *next = FORMULA(g, "min(x + 1, n - 1)", .x = block, .n = blocks);
     FOR(i, ahead ? 2 : 0) load_ahead_of(l, both[i], times(g, next, l->t.k_block));
+    program_barrier(p);
     (l->cores != VOID ? cores_multiply : multiply)(l);
     program_barrier(p);
     program_close(p);

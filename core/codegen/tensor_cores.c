@@ -1,9 +1,10 @@
 /* Multiplies a contraction's staged blocks on NVIDIA's tensor cores, with the PTX instruction `mma.sync`.
  *
  * The 32 threads of a warp work as one. Count k in 32-bit words, of two halves or one TF32, and call a thread
- * 4g + t. A fragment is 16 elements of m or n by 8 words of k, of which that thread holds (g, t), (g + 8, t),
- * (g, t + 4) and (g + 8, t + 4). An OP_MMA takes a fragment of a and half of one of b, and adds to 16 x 8
- * sums, of which the thread holds (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). */
+ * 4g + t. A fragment is 16 elements of m or n by 8 words of k. Of a's, that thread holds (g, t), (g + 8, t),
+ * (g, t + 4) and (g + 8, t + 4), and of b's the same with the middle two swapped. An OP_MMA takes a's and
+ * half of b's, and adds to 16 x 8 sums, of which the thread holds (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g +
+ * 8, 2t + 1). */
 #include "codegen/gpu_contraction.h"
 
 #include <math.h>
@@ -49,8 +50,9 @@ static double estimate(Lowering *l, int m_warps, int n_warps) {
 
     double groups = (double)t->batch.size->max * (double)ceil_div(t->m.size->max, t->m_block) *
                     (double)ceil_div(t->n.size->max, t->n_block);
+    /* The rates are an A100's, whose second-level cache gives each unit about 32 bytes a cycle. */
     double multiplying = 2.0 * t->rows * t->vectors, fetching = 4 * t->rows + 2 * t->vectors,
-           staging = 3 * loads * elements(l, FRAGMENT_BYTES) / WARP / warps;
+           staging = ((double)sides + 3 * loads * elements(l, FRAGMENT_BYTES) / WARP) / warps;
     /* A unit needs several warps to hide their waits. */
     return fmax(ceil(groups / l->p->target->units) * warps, MOST_WARPS) *
            (multiplying + fetching + staging + 4);
@@ -115,15 +117,19 @@ static Node *place(Graph *g, const Staged *s, Node *k, Node *i) {
     return plus(g, add(g, times(g, k, s->k_pitch), times(g, i, s->i_pitch)), s->first);
 }
 
+/* The bit of a word's number in its fragment that adds 8 to i. The other adds 4 words to k. */
+static int i_bit_of(const Lowering *l, const Staged *s) { return s == &l->a ? 1 : 2; }
+
 /* OP_FRAGMENT can transpose only halves. */
 static Node *fragment_by_words(const Lowering *l, const Staged *s, Node *k, Node *i) {
     Graph *g = l->g;
     Node *words[5] = {[4] = program_lane(l->p)};
     k = add(g, k, digit(l, 1, 4));
     i = add(g, i, digit(l, 4, 8));
+    int i_bit = i_bit_of(l, s);
     FOR(w, 4)
         words[w] = program_fetch(l->p, SCRATCH, FLOAT32,
-                                 place(g, s, plus(g, k, w & 2 ? 4 : 0), plus(g, i, w & 1 ? 8 : 0)));
+                                 place(g, s, plus(g, k, w & ~i_bit ? 4 : 0), plus(g, i, w & i_bit ? 8 : 0)));
     return convert(g, OP_BITCAST, UINT32,
                    MAKE(g, .op = OP_STACK, .dtype = FLOAT32, .src = words, .count = 5));
 }
@@ -132,8 +138,8 @@ static Node *fragment_by_words(const Lowering *l, const Staged *s, Node *k, Node
 static Node *fragment(const Lowering *l, const Staged *s, Node *k, Node *i) {
     Graph *g = l->g;
     if (!s->along_k && l->cores == FLOAT32) return fragment_by_words(l, s, k, i);
-    i = add(g, i, times(g, digit(l, 8, 2), 8));
-    k = add(g, k, times(g, digit(l, 16, 2), elements(l, ROW_BYTES)));
+    i = add(g, i, times(g, digit(l, 8 * i_bit_of(l, s), 2), 8));
+    k = add(g, k, times(g, digit(l, 16 / i_bit_of(l, s), 2), elements(l, ROW_BYTES)));
     Node *row = add(g, place(g, s, k, i), times(g, digit(l, 1, 8), s->along_k ? s->i_pitch : s->k_pitch));
     return program_declare(l->p,
                            MAKE(g, .op = OP_FRAGMENT, .dtype = UINT32,

@@ -299,23 +299,32 @@ static bool can_reduce_at(const Fusion *f, const Node *reduce, const Use *use) {
     return is_innermost(use) || has_enough_rows(f, use) || is_small;
 }
 
+/* A wide device's contractions read halves from memory as they are, for its tensor cores. */
+static bool feeds_halves(const Fusion *f, const Node *tensor, const Use *use) {
+    return f->traits.is_wide && use->operand && widens_half(tensor);
+}
+
 static bool can_compute_at(const Fusion *f, const Node *tensor, const Use *use) {
     if (use->kernel->fused >= MOST_FUSED) return false;
     if (f->traits.most_arguments && use->kernel->arguments + SPARE_ARGUMENTS > f->traits.most_arguments)
         return false;
+    if (feeds_halves(f, tensor, use)) return true;
+    if (use->operand && f->traits.is_wide && is_kind(tensor->dtype, KIND_HALF)) return false;
     if (use->operand) return tensor->op == OP_CAST && !use->windowed;
     return tensor->op != OP_REDUCE || can_reduce_at(f, tensor, use);
 }
 
 static bool should_fuse(const Fusion *f, const Node *tensor, const Info *info) {
     double evaluations = 0;
-    bool one_kernel = true;
+    bool one_kernel = true, feeds = false;
     if (info->must_store) return false;
     EACH(use, info->uses) {
         if (!can_compute_at(f, tensor, use)) return false;
         evaluations += use->operand ? (double)numel(tensor) : runs_of(use);
+        feeds |= feeds_halves(f, tensor, use);
         one_kernel &= use->kernel == info->uses.at[0].kernel;
     }
+    if (feeds) return true;
     if (tensor->op == OP_REDUCE) return info->uses.count == 1;
     /* A row that one kernel passes over a few times is still in the cache. */
     if (one_kernel && isfinite(info->work) && evaluations <= 3.0 * (double)numel(tensor)) return true;

@@ -197,9 +197,21 @@ static Node *cut_into_runs(Graph *g, const Match *m, int64_t runs) {
 RULE(cut_long_reduction, "x:reduce(y)") { return cut_into_runs(g, m, runs_wanted(m->x)); }
 RULE(cut_for_wide_device, "x:reduce(y)") { return cut_into_runs(g, m, wide_runs_wanted(m->x)); }
 
+/* Tensor cores need a contraction's operands as halves, so a padded copy of one has to stay so. */
+RULE(widen_after_moving, "x") {
+    Op op = m->x->op;
+    if (!op_is(op, MOVEMENT) || op == OP_EXPAND || op == OP_WINDOW || !widens_half(m->x->src[0])) return NULL;
+    Node *src[3] = {m->x->src[0]->src[0]};
+    for (int i = 1; i < m->x->count; i++) src[i] = m->x->src[i];
+    return cast(g, FLOAT32,
+                MAKE(g, .op = op, .dtype = src[0]->dtype, .device = m->x->device, .shape = m->x->shape,
+                     .arg = m->x->arg, .src = src, .count = m->x->count));
+}
+
 static const Rule prepare_rules[] = {USE(fold_as_convolution), USE(fold_as_sum), USE(cut_long_reduction)};
 static const Rule wide_prepare_rules[] = {USE(fold_as_convolution), USE(fold_as_sum),
-                                          USE(cut_for_wide_device)};
+                                          USE(cut_for_wide_device),
+                                          USE(widen_after_moving, .on = KIND_SINGLE)};
 
 const Pass prepare_pass = PASS(prepare_rules, .then = &algebra_pass);
 const Pass wide_prepare_pass = PASS(wide_prepare_rules, .then = &algebra_pass);

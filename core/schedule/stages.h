@@ -9,6 +9,9 @@
 void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original, Traits traits);
 
 extern const Pass prepare_pass, wide_prepare_pass;
+static inline bool widens_half(const Node *x) {
+    return x->op == OP_CAST && x->dtype == FLOAT32 && is_kind(x->src[0]->dtype, KIND_HALF);
+}
 
 /* Which element of a tensor is read: an index for each dim, which need be valid only where `gate` holds. */
 typedef struct Place {
