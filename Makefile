@@ -16,7 +16,7 @@ need = tools/need-packages $(BUILD_PACKAGES) $(1)
 configure = cmake -S . -B $(1) $(2) >/dev/null
 write_reference = rm -rf $(1)/reference && mkdir $(1)/reference && $(1)/bin/luagrad tools/reference.lua $(1)/reference
 
-.PHONY: all packages demo test conformance bench lint format declarations reference clean
+.PHONY: all packages demo test conformance gpu bench lint format declarations reference clean
 .NOTPARALLEL:
 
 all:
@@ -47,6 +47,13 @@ conformance:
 	@cmake --build $(BUILD) --target luagrad graphs_kernel_test
 	LUAGRAD_DEVICE=$(DEVICE) $(BUILD)/bin/luagrad spec/conformance/run.lua
 	LUAGRAD_DEVICE=$(DEVICE) $(BUILD)/spec/core/graphs_kernel_test
+
+gpu: export LUAGRAD_DEVICE = $(or $(DEVICE),cuda)
+gpu: all
+	$(BUILD)/bin/luagrad devices
+	@$(MAKE) --no-print-directory conformance DEVICE=$$LUAGRAD_DEVICE
+	LUAGRAD_GUARD=1 $(BUILD)/bin/luagrad spec/cuda/contractions.lua
+	$(BUILD)/bin/luagrad bench/run.lua workloads tensor_cores
 
 bench:
 	@$(call need,luajit $(DATA_PACKAGES))

@@ -38,12 +38,13 @@ local sections = {
 }
 
 -- The two sides take turns, so that a noisy spell does not fall on one alone.
-local function compare(our_arguments, their_arguments, suffix)
+local function compare(our_arguments, their_arguments, suffix, variable)
+  variable = variable or "LUAGRAD_TF32=0"
   local has_peer, ours, theirs, log_sum = measure.run({ PYTHON, "-c", "import torch" }), {}, {}, 0
   for _ = 1, ROUNDS do
-    time_workloads(ours, { LUAGRAD, "bench/workloads.lua", unpack(our_arguments) })
+    time_workloads(ours, { "env", variable, LUAGRAD, "bench/workloads.lua", unpack(our_arguments) })
     if has_peer then
-      time_workloads(theirs, { PYTHON, "tools/peers/workloads.py", "torch", unpack(their_arguments) })
+      time_workloads(theirs, { "env", variable, PYTHON, "tools/peers/workloads.py", "torch", unpack(their_arguments) })
     end
   end
   for _, name in ipairs(ours) do
@@ -88,6 +89,14 @@ function sections.opencl()
         .. (theirs and ("   %s %9.3f ms, %.2f times its speed"):format(peer, theirs * 1e3, theirs / ours[name]) or "")
     end
     report(name .. " on cl", "%9.3f ms%s", ours[name] * 1e3, beside)
+  end
+end
+
+-- Only `make gpu` asks for it.
+function sections.tensor_cores()
+  for _, dtype in ipairs({ "float16", "bfloat16", "float32" }) do
+    local arguments, is_tf32 = { "--dtype=" .. dtype, "matmul", "matmul_odd", "conv3x3" }, dtype == "float32"
+    compare(arguments, arguments, " in " .. (is_tf32 and "TF32" or dtype), is_tf32 and "LUAGRAD_TF32=1" or nil)
   end
 end
 

@@ -12,7 +12,7 @@ static const Driver driver = {.dialect = &cuda_dialect,
                               .function = cuda_function,
                               .call = cuda_call};
 
-static int attribute(const Cuda *cuda, unsigned which) {
+static int attribute(Cuda *cuda, unsigned which) {
     int value = 0;
     cuda_check(cuda, cuda->api.cuDeviceGetAttribute(&value, which, cuda->id), "describe itself");
     return value;

@@ -13,6 +13,7 @@ typedef struct Cuda {
     int id, driver_version, arch; /* such as 12040 and 86 */
     CudaContext context;
     CudaStream stream;
+    Status loss; /* unless 0, the error since which its tensors cannot be trusted */
     /* compiler.c's */
     NvrtcApi nvrtc;
     int compiled_arch; /* the newest that both NVRTC and the GPU know; 0 until NVRTC is open */
@@ -38,7 +39,10 @@ const char *cuda_open_driver(Context *ctx, DriverApi *api);
 Survey cuda_survey(Context *ctx);
 int cuda_attribute(const DriverApi *api, int id, unsigned attribute);
 /* Fails unless `status` is 0. `what` is a verb. */
-void cuda_check(const Cuda *cuda, Status status, const char *what);
+void cuda_check(Cuda *cuda, Status status, const char *what);
+/* Likewise for queued work, which may be half done if it fails. So this and every later check fail for good.
+ */
+void cuda_check_work(Cuda *cuda, Status status);
 
 Status cuda_pop(const Cuda *cuda, Status status);
 /* The status of `call`, made with the context current. The thread is left with whichever it had before. */

@@ -74,27 +74,30 @@ Status cuda_pop(const Cuda *cuda, Status status) {
     return status ? status : popping;
 }
 
-/* After a fault in a kernel, or in the hardware, every call fails until the process ends. */
-static bool is_lost(const Cuda *cuda) {
-    return cuda->stream && CUDA(cuda, cuStreamSynchronize, cuda->stream);
+void cuda_check_work(Cuda *cuda, Status status) {
+    Context *ctx = cuda->gpu.device.ctx;
+    if (!cuda->loss) cuda->loss = status;
+    if (!cuda->loss) return;
+    if (cuda->loss == NOT_INITIALIZED)
+        fail(ctx, "%s cannot be used in a forked process: use cpu there, or start a new program",
+             cuda->gpu.device.name);
+    fail(ctx,
+         "%s is lost, and its tensors with it (%s): restart the program to use it again; cpu still works",
+         cuda->gpu.device.name, error_text(ctx, &cuda->api, cuda->loss));
 }
 
-void cuda_check(const Cuda *cuda, Status status, const char *what) {
+void cuda_check(Cuda *cuda, Status status, const char *what) {
+    /* After a fault in a kernel, or in the hardware, any call may report it, and a wait will too. */
+    cuda_check_work(cuda, status && cuda->stream ? CUDA(cuda, cuStreamSynchronize, cuda->stream) : 0);
     if (!status) return;
     Context *ctx = cuda->gpu.device.ctx;
-    const char *name = cuda->gpu.device.name, *error = error_text(ctx, &cuda->api, status);
+    const char *name = cuda->gpu.device.name;
     if (status == NO_DEVICE_MEMORY)
         fail_with(
             ctx, LG_NO_MEMORY,
             "out of memory on %s: could not %s: let go of tensors, or see in `nvidia-smi` what else uses it",
             name, what);
-    if (status == NOT_INITIALIZED)
-        fail(ctx, "%s cannot be used in a forked process: use cpu there, or start a new program", name);
-    if (is_lost(cuda))
-        fail(ctx,
-             "%s is lost, and its tensors with it (%s): restart the program to use it again; cpu still works",
-             name, error);
-    fail(ctx, "%s could not %s (%s): %s", name, what, error,
+    fail(ctx, "%s could not %s (%s): %s", name, what, error_text(ctx, &cuda->api, status),
          status == DEVICE_UNAVAILABLE ? "another program has it to itself"
                                       : "check `nvidia-smi`, or use another device");
 }

@@ -31,13 +31,11 @@ static KernelNode node_for(const Call *call, void **pointers) {
                         .kernelParams = pointers};
 }
 
-static void launch(const Cuda *cuda, const Call *call) {
+static void launch(Cuda *cuda, const Call *call) {
     void *pointers[call->count];
     KernelNode node = node_for(call, pointers);
-    cuda_check(cuda,
-               CUDA(cuda, cuLaunchKernel, node.func, node.gridDimX, 1, 1, node.blockDimX, 1, 1, 0,
-                    cuda->stream, pointers, NULL),
-               "launch a kernel");
+    cuda_check_work(cuda, CUDA(cuda, cuLaunchKernel, node.func, node.gridDimX, 1, 1, node.blockDimX, 1, 1, 0,
+                               cuda->stream, pointers, NULL));
 }
 
 void cuda_call(Gpu *gpu, const GpuCall *given) {
@@ -126,7 +124,7 @@ void cuda_submit(Device *device, Series *series) {
     series->held = NULL;
     CudaExecutable executable = executable_for(cuda, calls);
     if (executable)
-        cuda_check(cuda, CUDA(cuda, cuGraphLaunch, executable, cuda->stream), "launch a replay");
+        cuda_check_work(cuda, CUDA(cuda, cuGraphLaunch, executable, cuda->stream));
     else
         EACH(call, calls) launch(cuda, call);
 }

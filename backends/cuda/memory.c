@@ -24,6 +24,7 @@ void cuda_free(Device *device, void *memory) {
 void *cuda_allocate(Device *device, size_t bytes) {
     Cuda *cuda = (Cuda *)device;
     Address address = 0;
+    cuda_check_work(cuda, 0);
     Status status = CUDA(cuda, cuMemAlloc, &address, bytes);
     if (status == NO_DEVICE_MEMORY && cuda->unfreed_count) {
         free_unfreed(cuda);
@@ -36,8 +37,8 @@ void *cuda_allocate(Device *device, size_t bytes) {
 
 void cuda_synchronize(Device *device) {
     Cuda *cuda = (Cuda *)device;
-    if (!cuda->stream) return;
-    cuda_check(cuda, CUDA(cuda, cuStreamSynchronize, cuda->stream), "finish its work");
+    if (!cuda->stream || cuda->loss) return; /* waiting for the other devices still has to work */
+    cuda_check_work(cuda, CUDA(cuda, cuStreamSynchronize, cuda->stream));
     cuda->staged_bytes = 0;
     free_unfreed(cuda);
 }
@@ -57,6 +58,7 @@ static const void *staged(Cuda *cuda, const void *from, size_t bytes) {
 
 void cuda_copy(Device *device, void *to, const void *from, size_t bytes, Direction direction) {
     Cuda *cuda = (Cuda *)device;
+    cuda_check_work(cuda, 0);
     if (!bytes) return;
     const void *kept = direction == TO_DEVICE ? staged(cuda, from, bytes) : NULL;
     Status status = direction == TO_DEVICE
@@ -64,7 +66,7 @@ void cuda_copy(Device *device, void *to, const void *from, size_t bytes, Directi
                     : direction == TO_HOST
                         ? CUDA(cuda, cuMemcpyDtoHAsync, to, (Address)from, bytes, cuda->stream)
                         : CUDA(cuda, cuMemcpyDtoDAsync, (Address)to, (Address)from, bytes, cuda->stream);
-    cuda_check(cuda, status, "copy a tensor");
+    cuda_check_work(cuda, status);
     if (direction != ON_DEVICE && !kept) cuda_synchronize(device);
 }
 
