@@ -198,18 +198,6 @@ void hold_only(Context *ctx, int count, int kept, Object *const *objects) {
     sweep(ctx);
 }
 
-void *retain(void *object) {
-    if (object) ((Object *)object)->refs++;
-    return object;
-}
-
-void release(Context *ctx, void *object) {
-    Object *counted = object;
-    if (!counted || --counted->refs) return;
-    counted->next_dead = ctx->dead;
-    ctx->dead = counted;
-}
-
 void sweep(Context *ctx) {
     while (ctx->dead) {
         Object *object = ctx->dead;

@@ -95,9 +95,20 @@ void *hold(Context *ctx, void *object);
 void unhold(Context *ctx, int count);
 /* Likewise, but goes on holding `objects`. */
 void hold_only(Context *ctx, int count, int kept, Object *const *objects);
-void *retain(void *object);
+
+static inline void *retain(void *object) {
+    if (object) ((Object *)object)->refs++;
+    return object;
+}
+
 /* Only queues an object whose count reaches zero, so that nothing recurses and finalizers stay short. */
-void release(Context *ctx, void *object);
+static inline void release(Context *ctx, void *object) {
+    Object *counted = object;
+    if (!counted || --counted->refs) return;
+    counted->next_dead = ctx->dead;
+    ctx->dead = counted;
+}
+
 void sweep(Context *ctx);
 
 /* Stores a counted pointer in a field, letting go of the old one. */

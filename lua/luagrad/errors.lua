@@ -1,6 +1,7 @@
 -- Raises errors as `train.lua:12: matmul: inner sizes differ`. Both the line and the operation are read off the stack
 -- when something fails, so helpers pass no names around and a composed operation answers for its parts.
 
+local code = require("luagrad.code")
 local names = require("luagrad.persistent").names
 
 local errors = {}
@@ -80,6 +81,25 @@ function errors.named(name, fn, check_first)
   return wrapper
 end
 
+local UNARY_WRAPPER = [[
+  local fn, check_first = ...
+  return function(argument)
+    if check_first then check_first(argument) end
+    local result = fn(argument)
+    if result ~= nil then return result end
+  end
+]]
+
+-- Likewise for at most one argument and one result. Without `...`, and with code of its own, LuaJIT compiles it whole.
+local function named_for_speed(name, fn, check_first)
+  local wrapper = code.run(UNARY_WRAPPER, {}, fn, check_first)
+  names[wrapper] = name
+  return wrapper
+end
+
+-- Those that come with every replay.
+local HOT = { item = true, realize = true, synchronize = true }
+
 ---The name of a public function, or nil for any other.
 ---@param fn function
 ---@return string?
@@ -93,7 +113,8 @@ end
 function errors.namespace(check_first)
   return setmetatable({}, {
     __newindex = function(namespace, name, value)
-      rawset(namespace, name, type(value) == "function" and errors.named(name, value, check_first) or value)
+      local wrap = HOT[name] and not debug.getinfo(value, "u").isvararg and named_for_speed or errors.named
+      rawset(namespace, name, type(value) == "function" and wrap(name, value, check_first) or value)
     end,
   })
 end
