@@ -55,7 +55,7 @@ Status cuda_pop(const Cuda *cuda, Status status);
 Digest cuda_identity(const Cuda *cuda);
 Object *cuda_compile(Gpu *gpu, const char *source, Bytes *binary);
 Object *cuda_load(Gpu *gpu, Bytes binary);
-void *cuda_function(Gpu *gpu, Object *module, const char *name);
+void *cuda_function(Gpu *gpu, Object *object, const char *name);
 
 /* memory.c, for the Backend */
 
@@ -67,6 +67,6 @@ void cuda_close_memory(Cuda *cuda);
 
 /* launch.c */
 
-void cuda_call(Gpu *gpu, const GpuCall *call);
+void cuda_call(Gpu *gpu, const GpuCall *given);
 void cuda_submit(Device *device, Series *series);
 void cuda_close_graphs(Cuda *cuda);

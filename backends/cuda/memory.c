@@ -47,9 +47,8 @@ void cuda_synchronize(Device *device) {
  * room. */
 static const void *staged(Cuda *cuda, const void *from, size_t bytes) {
     void *made = NULL;
-    if (bytes > STAGING_BYTES) return NULL;
-    if (!cuda->staging && CUDA(cuda, cuMemAllocHost, &made, STAGING_BYTES)) return NULL;
-    if (made) cuda->staging = made;
+    if (!cuda->staging && !CUDA(cuda, cuMemAllocHost, &made, STAGING_BYTES)) cuda->staging = made;
+    if (!cuda->staging || bytes > STAGING_BYTES) return NULL;
     if (cuda->staged_bytes + bytes > STAGING_BYTES) cuda_synchronize(&cuda->gpu.device);
     char *copy = memcpy(cuda->staging + cuda->staged_bytes, from, bytes);
     cuda->staged_bytes += round_up((int64_t)bytes, STAGING_ALIGNMENT);

@@ -87,6 +87,7 @@ const Dialect cuda_dialect = {
     .tasks = "{ i32 $ = blockIdx.x;",
     .thread = "{ i32 $ = threadIdx.x;",
     .unroll = "_Pragma(\"unroll\") ",
+    .rolled = "_Pragma(\"unroll 1\") ",
     .vector_start = "$(",
     .vector_end = ")",
     .element = "$.s#",

@@ -32,6 +32,15 @@ static const char *definition(Renderer *r, const Node *target, const Node *value
     return FORMAT("%s %s = %s;", render_type_of(r, target), render_name(r, target), right);
 }
 
+/* A compiler that unrolled a loop over staged blocks would load them all at once, and run out of registers.
+ */
+static const char *loop_hint(const Dialect *dialect, const Statement *loop) {
+    if (loop->unrolled) return dialect->unroll;
+    EACH(s, loop->body)
+        if (s->kind == BARRIER && dialect->rolled) return dialect->rolled;
+    return "";
+}
+
 static const char *first_line(Renderer *r, const Statement *s) {
     const char *target = s->target ? render_name(r, s->target) : "";
     switch (s->kind) {
@@ -44,7 +53,7 @@ static const char *first_line(Renderer *r, const Statement *s) {
                       render_name(r, s->count), render_name(r, s->value), s->team);
     case BARRIER: return "BARRIER;";
     case LOOP:
-        return FORMAT("%sfor (%s %s = 0; %s < %s; %s++) {", s->unrolled ? r->dialect->unroll : "",
+        return FORMAT("%sfor (%s %s = 0; %s < %s; %s++) {", loop_hint(r->dialect, s),
                       render_type_of(r, s->count), target, target, render_name(r, s->count), target);
     case TASKS: return render_template(r, r->dialect->tasks, target, r->p->tasks);
     case THREADS: return render_template(r, r->dialect->thread, target, 0);

@@ -52,7 +52,7 @@ for first = 1, #names, BATCH do
   for _, name in ipairs(batch) do
     local spills, registers = log:match("properties for " .. name .. ".-(%d+) bytes spill stores.-Used (%d+) reg")
     local body = bodies[name]
-    local contracts = body:find("mma_", 1, true) or body:find('BARRIER;.*"unroll".*VFMA.*BARRIER;')
+    local contracts = body:find("mma_") or body:find("BARRIER;.*VFMA")
     print(arch, name, contracts and "contraction" or "other", assert(registers, log), spills)
   end
 end

@@ -1,6 +1,8 @@
 // Devices, contexts, streams and memory.
 #include "stand_in.h"
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <deque>
 #include <map>
@@ -70,7 +72,6 @@ void *allocate(size_t bytes, bool pinned) {
     char *memory = (char *)aligned_alloc(MARGIN, (bytes / MARGIN + 3) * MARGIN) + MARGIN;
     memset(memory - MARGIN, UNWRITTEN, (pinned ? 0 : bytes) + MARGIN);
     memset(memory + bytes, UNWRITTEN, MARGIN);
-    if (setting("STAND_IN_DRY", 0)) memset(memory, 0, bytes);
     Allocation &allocation = state.allocations[(CUdeviceptr)memory];
     allocation.bytes = bytes;
     allocation.pinned = pinned;
@@ -99,6 +100,8 @@ CUresult copy(CUstream stream, void *to, bool to_device, const void *from, bool 
         REQUIRE(!from_device || allocation_at((CUdeviceptr)from, bytes));
         REQUIRE((char *)to + bytes <= from || (const char *)from + bytes <= to);
         memcpy(to, from, bytes);
+        if (!to_device && setting("STAND_IN_DRY", 0))
+            std::fill_n((double *)to, bytes / sizeof(double), -HUGE_VAL);
     });
     return CUDA_SUCCESS;
 }

@@ -8,7 +8,7 @@
 //   STAND_IN_MEMORY    in bytes (4 GiB)              STAND_IN_VERSION  the driver's (13000)
 //   STAND_IN_UNITS     multiprocessors (108)         STAND_IN_FLAGS    for the compiler, such as -O1
 //   STAND_IN_SOURCES   a folder in which to keep each source that is compiled
-//   STAND_IN_DRY       1: kernels are neither compiled nor run, and memory starts as zeros
+//   STAND_IN_DRY       1: kernels are neither compiled nor run, and reads give what a passed check does
 #pragma once
 
 #include "machine.h"
