@@ -42,7 +42,8 @@ static bool is_intact(Device *device, const char *memory) {
     return true;
 }
 
-void guards_lift(Device *device, const Plan *plan, const Step *step, void *const *guarded, void *const *memory) {
+void guards_lift(Device *device, const Plan *plan, const Step *step, void *const *guarded,
+                 void *const *memory) {
     FOR(i, step->slots.count) {
         int slot = step->slots.at[i];
         const char *copy = guarded[slot];
