@@ -190,6 +190,14 @@ describe("DLPack", function()
     assert.is_true(lent.data == nil)
   end)
 
+  it("refuses to take its own export twice", function()
+    local exported = lg.ones(1):to_dlpack()
+    expect.same(lg.from_dlpack(exported), { 1 })
+    expect.raises(function()
+      lg.from_dlpack(exported)
+    end, "already been taken")
+  end)
+
   it("refuses other devices and types by name", function()
     local on_gpu, complex = managed({ 1 }), managed({ 1 })
     on_gpu.device_type, complex.code = 2, 5

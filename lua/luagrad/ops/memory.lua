@@ -135,13 +135,18 @@ function Tensor:copy_to(pointer, byte_count)
   core.read(self, checked_pointer(pointer, needed), needed)
 end
 
+-- For each pointer that `to_dlpack` gave, whether `from_dlpack` has taken it, after which it dangles.
+local is_taken = setmetatable({}, { __mode = "k" })
+
 ---A copy of the tensor in the host's memory, as a `DLManagedTensor *`. Whoever takes it calls its deleter, at any time.
 ---```lua
 ---lg.from_dlpack(lg.eye(2):to_dlpack()) --> {{1, 0}, {0, 1}}
 ---```
 ---@return ffi.cdata* pointer
 function Tensor:to_dlpack()
-  return core.to_dlpack(self)
+  local managed = core.to_dlpack(self)
+  is_taken[managed] = false
+  return managed
 end
 
 local function is_row_major(shape, strides)
@@ -179,6 +184,10 @@ local parse_dlpack_options = options.define({ device = { check.device }, borrow 
 ---@param opts? { borrow: boolean?, device: luagrad.Device? }
 ---@return luagrad.Tensor
 function lg.from_dlpack(managed, opts)
+  local given = managed
+  if is_taken[given] then
+    errors.raise("this DLPack tensor has already been taken over: call to_dlpack again")
+  end
   opts, managed = parse_dlpack_options(opts), checked_pointer(managed, 1)
   local pointer, shape, strides, dtype = core.describe_dlpack(managed)
   shape = check.shape(shape)
@@ -190,6 +199,7 @@ function lg.from_dlpack(managed, opts)
     end
     return from_strided(pointer, shape, strides, dtype, device)
   end)
+  is_taken[given] = is_taken[given] == false or nil
   if opts.borrow then
     ffi.gc(managed, context.C.lg_dlpack_delete)
   else
