@@ -87,9 +87,11 @@ static Node *open_loop(Program *p, Node *work, Node *loop) {
 static void run_level(const Nest *nest, Node *work, int level) {
     Program *p = nest->p;
     Graph *g = p->g;
-    work = lower_reductions(p, work);
-    Node *loop = nest->loops[level], *inner = tuple(g, work->count - 1, work->src + 1);
-    if (level == nest->depth - 1 && nest->copies) {
+    Node *loop = nest->loops[level];
+    bool in_vectors = level == nest->depth - 1 && nest->copies;
+    work = in_vectors ? lower_row(p, work, loop) : lower_reductions(p, work);
+    Node *inner = tuple(g, work->count - 1, work->src + 1);
+    if (in_vectors) {
         EACH_STRETCH(s, p, loop->src[0], nest->copies) {
             Node *copies[MOST_COPIES];
             FOR(copy, s.vectors) copies[copy] = in_stretch(p, inner->src[0], loop, &s, copy);

@@ -15,6 +15,10 @@ void lower_contraction(Program *p, Node *kernel, Node *sum);
 Node *lower_reductions(Program *p, Node *root);
 /* The first of those, and the others that can share its loops. */
 Nodes ready_reductions(Program *p, Node *root);
+/* Gives what stands for each of those from now on: its result, or else shorter reductions. */
+Node **lower_together(Program *p, Nodes reductions);
+/* rows.c: as lower_reductions, where the last of the tuple `work` is about to run in vectors along `loop` */
+Node *lower_row(Program *p, Node *work, Node *loop);
 
 /* Does the loads under `root` that need no more loops opened. The builder would not hoist them out of a loop
  * that may have no trips, since it cannot know that they are valid outside. */

@@ -172,8 +172,7 @@ static Node *lower_by_rows(Program *p, Node *reduction) {
     return program_declare(p, rows[0], true);
 }
 
-/* Gives what stands for each reduction from now on: its result, or else shorter reductions. */
-static Node **lower_together(Program *p, Nodes reductions) {
+Node **lower_together(Program *p, Nodes reductions) {
     Graph *g = p->g;
     Nest nest = plan_nest(p, reductions);
     Node **results = NEW(g->arena, Node *, reductions.count), *first = reductions.at[0];

@@ -47,6 +47,13 @@ case("reductions hoisted out of a row", function()
   return { input(5, 77):softmax(), input(4, 96):layer_norm({ 96 }) }
 end)
 
+case("costly values that a row needs twice", function()
+  local function normalized(t)
+    return t:tanh() / (t:tanh():square():sum(-1, { keepdim = true }) + 1)
+  end
+  return { normalized(input(9, 8)), normalized(input(8, 13)) }
+end)
+
 case("a long sum, cut into runs", function()
   return { input(1100, 2):sum(1) }
 end)
