@@ -10,6 +10,7 @@ local function borrowed(values, opts)
 end
 
 local function collect()
+  jit.flush() -- compiled code may keep a closure, and so its tensors
   for _ = 1, 3 do
     collectgarbage()
     lg.stats()

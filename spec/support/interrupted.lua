@@ -111,6 +111,7 @@ function cases.bookkeeping()
   local function held()
     opt:zero_grad()
     lg.realize(a, b)
+    jit.flush() -- compiled code may keep a closure, and so its tensors
     collectgarbage()
     collectgarbage()
     return lg.stats().bytes
