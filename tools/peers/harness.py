@@ -1,0 +1,59 @@
+"""What the scripts that time a list of cases share: their command line, their timing and the line that they print.
+
+bench/harness.lua does the same for luagrad.
+"""
+import fnmatch
+import os
+import statistics
+import sys
+import time
+
+WARMUP_CALLS, FEWEST_CALLS = 3, 5
+
+
+def take_flags(words):
+    """Takes the leading --name and --name=value words off a command line."""
+    flags = {}
+    while words and words[0].startswith("--"):
+        name, _, value = words.pop(0)[2:].partition("=")
+        flags[name] = value
+    return flags
+
+
+def choose(names, patterns):
+    """The names that the patterns match, or all of them if there is no pattern."""
+    chosen = []
+    for pattern in patterns or ["*"]:
+        chosen += fnmatch.filter(names, pattern) or sys.exit(f"nothing is named {pattern}: there are {', '.join(names)}")
+    return chosen
+
+
+def torch_device():
+    """Takes up luagrad's device and precision, and returns a function that waits for that device."""
+    import torch
+
+    kind, _, number = os.environ.get("LUAGRAD_DEVICE", "cpu").partition(":")
+    if kind != "cuda":
+        return lambda: None
+    torch.cuda.set_device(int(number or 1) - 1)
+    # set_default_device would put a hook in Python before every call.
+    torch.set_default_tensor_type(torch.cuda.FloatTensor)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = os.environ.get("LUAGRAD_TF32") == "1"
+    torch.backends.cudnn.benchmark = True
+    return torch.cuda.synchronize
+
+
+def seconds(run, wait):
+    start = time.perf_counter()
+    run()
+    wait()
+    return time.perf_counter() - start
+
+
+def time_case(name, run, wait, budget):
+    """Prints 'name<TAB>median seconds a call<TAB>seconds for the first call'."""
+    first, *_ = [seconds(run, wait) for _ in range(WARMUP_CALLS)]
+    times, deadline = [], time.perf_counter() + budget
+    while len(times) < FEWEST_CALLS or time.perf_counter() < deadline:
+        times.append(seconds(run, wait))
+    print(f"{name}\t{statistics.median(times):.6g}\t{first:.3g}", flush=True)
