@@ -37,7 +37,6 @@ typedef struct Function {
 /* Opens and starts the driver. Returns NULL, or else why it cannot be used. */
 const char *cuda_open_driver(Context *ctx, DriverApi *api);
 Survey cuda_survey(Context *ctx);
-int cuda_attribute(const DriverApi *api, int id, unsigned attribute);
 /* Fails unless `status` is 0. `what` is a verb. */
 void cuda_check(Cuda *cuda, Status status, const char *what);
 /* Likewise for queued work, which may be half done if it fails. So this and every later check fail for good.

@@ -41,7 +41,7 @@ const char *cuda_open_driver(Context *ctx, DriverApi *api) {
                     : "the NVIDIA driver is too old: update it to one for CUDA 12 or later (release 525)";
 }
 
-int cuda_attribute(const DriverApi *api, int id, unsigned attribute) {
+static int attribute_or_zero(const DriverApi *api, int id, unsigned attribute) {
     int value;
     return api->cuDeviceGetAttribute(&value, attribute, id) ? 0 : value;
 }
@@ -54,8 +54,8 @@ static const char *describe(Context *ctx, const DriverApi *api, int index) {
     api->cuDeviceGetName(name, sizeof name, id);
     api->cuDeviceTotalMem(&bytes, id);
     return arena_format(&ctx->scratch, "%s, sm_%d%d, %zu MiB (" UNTRIED ")", name,
-                        cuda_attribute(api, id, CAPABILITY_MAJOR), cuda_attribute(api, id, CAPABILITY_MINOR),
-                        bytes >> 20);
+                        attribute_or_zero(api, id, CAPABILITY_MAJOR),
+                        attribute_or_zero(api, id, CAPABILITY_MINOR), bytes >> 20);
 }
 
 Survey cuda_survey(Context *ctx) {

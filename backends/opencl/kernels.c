@@ -18,7 +18,7 @@ typedef struct Module {
 static void destroy_module(Context *ctx, Object *object) {
     (void)ctx;
     Module *module = (Module *)object;
-    bool is_ours = module->hardware->forks == fork_count();
+    bool is_ours = !hardware_is_inherited(module->hardware);
     EACH(kernel, module->kernels)
         if (*kernel && is_ours) ocl.ReleaseKernel(*kernel);
     if (module->program && is_ours) ocl.ReleaseProgram(module->program);
@@ -151,7 +151,7 @@ static void call(Gpu *gpu, const GpuCall *call) {
         status = enqueue(cl, call);
     }
     queue_check(cl, status);
-    queue_count(cl, false);
+    queue_count(cl);
 }
 
 const Driver opencl_driver = {.dialect = &opencl_dialect,

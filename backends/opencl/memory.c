@@ -81,7 +81,7 @@ void *opencl_allocate(Device *device, size_t bytes) {
 void opencl_free(Device *device, void *memory) {
     Hardware *hardware = ((OpenCl *)device)->hardware;
     Entry *freed = entry(number_at(memory));
-    if (hardware->forks != fork_count()) return;
+    if (hardware_is_inherited(hardware)) return;
     ocl.ReleaseMemObject(freed->object);
     hardware->in_use -= freed->bytes;
     mutex_lock(&lock);
@@ -101,7 +101,7 @@ static bool write_behind_queue(OpenCl *cl, void *to, const void *from, size_t by
     ocl.ReleaseMemObject(staged);
     if (status != CL_SUCCESS) return false;
     cl->staged_bytes += bytes;
-    queue_count(cl, false);
+    queue_count(cl);
     return true;
 }
 
@@ -125,7 +125,7 @@ static void read_memory(OpenCl *cl, void *to, const void *from, size_t bytes) {
 static void copy_memory(OpenCl *cl, void *to, const void *from, size_t bytes) {
     queue_check(cl, ocl.EnqueueCopyBuffer(cl->queue, object_at(from), object_at(to), offset_at(from),
                                           offset_at(to), bytes, 0, NULL, NULL));
-    queue_count(cl, false);
+    queue_count(cl);
 }
 
 void opencl_copy(Device *device, void *to, const void *from, size_t bytes, Direction direction) {

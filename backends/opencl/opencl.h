@@ -37,7 +37,7 @@ void queue_require(const OpenCl *cl);
 /* For a command that later work relies on: an error loses the device. */
 void queue_check(OpenCl *cl, cl_int status);
 /* Follows each command that does not block. It waits only if the host is far ahead. */
-void queue_count(OpenCl *cl, bool may_stop);
+void queue_count(OpenCl *cl);
 bool queue_is_idle(const OpenCl *cl);
 void queue_wait(OpenCl *cl, bool may_stop);
 void queue_follow(Device *device, const Device *other);

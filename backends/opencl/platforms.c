@@ -33,6 +33,8 @@ bool hardware_is_cpu(const Hardware *hardware) {
     return (hardware_number(hardware, CL_DEVICE_TYPE) & ~CL_DEVICE_TYPE_DEFAULT) == CL_DEVICE_TYPE_CPU;
 }
 
+bool hardware_is_inherited(const Hardware *hardware) { return hardware->forks != fork_count(); }
+
 static int rank(const Hardware *hardware) {
     if (hardware_is_cpu(hardware)) return 0;
     if (!(hardware_number(hardware, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU)) return 1;

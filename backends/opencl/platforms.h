@@ -42,5 +42,7 @@ cl_int hardware_open(Hardware *hardware);
 /* A property that is a number or a set of bits; 0 if the driver does not say. */
 uint64_t hardware_number(const Hardware *hardware, cl_device_info what);
 bool hardware_is_cpu(const Hardware *hardware);
+/* Whether this is the child of a fork, and it was the parent that found the device. */
+bool hardware_is_inherited(const Hardware *hardware);
 
 const char *status_name(Arena *arena, cl_int status);

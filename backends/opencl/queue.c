@@ -8,11 +8,9 @@
 
 enum { COMMANDS_PER_MARKER = 64 };
 
-static bool is_inherited(const OpenCl *cl) { return cl->hardware->forks != fork_count(); }
-
 void queue_require(const OpenCl *cl) {
     const Device *device = &cl->gpu.device;
-    if (is_inherited(cl))
+    if (hardware_is_inherited(cl->hardware))
         fail(device->ctx, "%s cannot be used in the child of a fork once its parent has used it: fork first",
              device->name);
     if (!cl->lost) return;
@@ -55,7 +53,7 @@ static void drop_oldest_marker(OpenCl *cl) {
 }
 
 void queue_close(OpenCl *cl) {
-    if (!cl->queue || is_inherited(cl)) return;
+    if (!cl->queue || hardware_is_inherited(cl->hardware)) return;
     if (!cl->lost) ocl.Finish(cl->queue);
     while (cl->marker_count) drop_oldest_marker(cl);
     ocl.ReleaseCommandQueue(cl->queue);
@@ -98,8 +96,8 @@ static void mark_own(OpenCl *cl, bool may_stop) {
     cl->unmarked = 0;
 }
 
-void queue_count(OpenCl *cl, bool may_stop) {
-    if (++cl->unmarked >= COMMANDS_PER_MARKER) mark_own(cl, may_stop);
+void queue_count(OpenCl *cl) {
+    if (++cl->unmarked >= COMMANDS_PER_MARKER) mark_own(cl, false);
 }
 
 bool queue_is_idle(const OpenCl *cl) { return !cl->unmarked && !cl->marker_count; }

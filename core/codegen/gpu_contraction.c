@@ -139,7 +139,7 @@ static void put_piece(Lowering *l, const Staged *s, Piece at, Node *k_start, Nod
     value = FORMULA(g, "where(s + k < n, x, 0)", .s = k_start, .k = at.k, .n = l->k_size, .x = value);
     if (at.k_width > 1) at.k = add(g, at.k, program_lane(l->p));
     if (at.i_width > 1) at.i = add(g, at.i, program_lane(l->p));
-    Node *index = plus(g, add(g, times(g, at.k, s->k_pitch), times(g, at.i, s->i_pitch)), s->first);
+    Node *index = staged_index(g, s, at.k, at.i);
     program_put(l->p, SCRATCH, index, cores_round(l, value), NULL, false);
 }
 
@@ -189,8 +189,7 @@ static Node *first_column(const Lowering *l, int vector) {
 }
 
 static Node *fetch(const Lowering *l, const Staged *s, Node *k, Node *i) {
-    return program_fetch(l->p, SCRATCH, l->sum->dtype,
-                         plus(l->g, add(l->g, times(l->g, k, s->k_pitch), i), s->first));
+    return program_fetch(l->p, SCRATCH, l->sum->dtype, staged_index(l->g, s, k, i));
 }
 
 static void multiply(Lowering *l) {

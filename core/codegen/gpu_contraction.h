@@ -11,10 +11,14 @@ typedef struct Staged {
     const Axis *axis;
     bool along_k; /* it is k, and not the axis, that runs through the operand's memory */
     int width;    /* of each load, in elements */
-    /* In scratch memory, element i of the axis at k is at first + k * k_pitch + i * i_pitch. */
     int64_t length, first, k_pitch, i_pitch;
     Node *ahead[MOST_AHEAD]; /* variables that hold this thread's share of the next block */
 } Staged;
+
+/* Where element i of the axis at k is, in scratch memory. */
+static inline Node *staged_index(Graph *g, const Staged *s, Node *k, Node *i) {
+    return plus(g, add(g, times(g, k, s->k_pitch), times(g, i, s->i_pitch)), s->first);
+}
 
 typedef struct Lowering {
     Program *p;

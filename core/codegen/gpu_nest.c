@@ -196,12 +196,18 @@ static double row_length(const Nest *nest, bool *is_contiguous) {
     return nest->scatters ? 1 : longest;
 }
 
+/* The most threads in a group where each has a slot in both areas of scratch memory. */
+static double most_exchanging(const Nest *nest) {
+    const Target *target = nest->p->target;
+    return fmin(target->group_threads, (double)target->local_bytes / 2 / nest->team.slot_bytes - 8);
+}
+
 static int choose_team_size(const Nest *nest, double points, bool *is_contiguous) {
     const Target *target = nest->p->target;
     double length = row_length(nest, is_contiguous) / (LEAST_SHARE * nest->p->lanes);
     double wanted =
         fmax(2.0 * (double)target->busy_threads / points - 1, *is_contiguous ? target->lockstep : 1);
-    double room = fmin(target->group_threads, (double)target->local_bytes / 2 / nest->team.slot_bytes - 8);
+    double room = most_exchanging(nest);
     if (!*is_contiguous && !nest->in_order) room /= fmin(points, LEAST_COLUMNS);
     /* A group runs on one unit, so only threads in step gain by sharing a row. */
     return target->lockstep > 1 ? power_of_two(fmin(fmin(length, wanted), room)) : 1;
@@ -228,8 +234,7 @@ static bool has_even_loops(const Nest *nest) {
 static int choose_teams(const Nest *nest, int64_t points, bool has_barriers) {
     const Target *target = nest->p->target;
     double spread = fmax((double)points / (4.0 * target->units), (double)target->lockstep / nest->team.size);
-    double room = target->group_threads;
-    if (nest->team.size > 1) room = fmin(room, (double)target->local_bytes / 2 / nest->team.slot_bytes - 8);
+    double room = nest->team.size > 1 ? most_exchanging(nest) : target->group_threads;
     int teams = power_of_two(fmin(spread, room / nest->team.size));
     if (!has_barriers) return (int)min64(teams, points);
     while (teams > 1 && (points % teams || !has_even_loops(nest))) teams--;

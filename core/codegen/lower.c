@@ -71,7 +71,7 @@ static Node *open_loop(Program *p, Node *work, Node *loop) {
     if (row->op == OP_SORTED)
         sort_row(p, row, loop);
     else
-        total = program_declare(p, constant(g, row->dtype, op_identity(row->arg.combine, row->dtype)), false);
+        total = program_declare(p, reduction_identity(g, row), false);
     Node *trip = program_loop(p, loop->src[0]);
     if (total) {
         value = binary(g, row->arg.combine, program_declare(p, total, false),

@@ -17,6 +17,8 @@ Node *lower_reductions(Program *p, Node *root);
 Nodes ready_reductions(Program *p, Node *root);
 /* Gives what stands for each of those from now on: its result, or else shorter reductions. */
 Node **lower_together(Program *p, Nodes reductions);
+/* What a reduction or a scan starts from. */
+Node *reduction_identity(Graph *g, const Node *reduction);
 /* rows.c: as lower_reductions, where the last of the tuple `work` is about to run in vectors along `loop` */
 Node *lower_row(Program *p, Node *work, Node *loop);
 

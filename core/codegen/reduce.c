@@ -18,7 +18,7 @@ typedef struct Nest {
     Node **accumulators; /* `copies` for each reduction */
 } Nest;
 
-static Node *identity_of(Graph *g, const Node *reduction) {
+Node *reduction_identity(Graph *g, const Node *reduction) {
     return constant(g, reduction->dtype, op_identity(reduction->arg.combine, reduction->dtype));
 }
 
@@ -125,7 +125,7 @@ static void run_accumulators(Program *p, Nest *nest) {
     FOR(i, nest->reductions.count * nest->copies) {
         Node *reduction = nest->reductions.at[i / nest->copies];
         nest->accumulators[i] =
-            program_declare(p, identity_of(p->g, reduction), nest->in_vectors || reduction->vector);
+            program_declare(p, reduction_identity(p->g, reduction), nest->in_vectors || reduction->vector);
     }
     run_nest(p, nest, nest->values, 0);
 }

@@ -80,8 +80,7 @@ static Node *reduce_if(Program *p, Nodes reductions, Node *parts, Node *conditio
     Node **totals = NEW(g->arena, Node *, reductions.count);
     FOR(i, reductions.count) {
         Node *r = reductions.at[i];
-        totals[i] =
-            program_declare(p, constant(g, r->dtype, op_identity(r->arg.combine, r->dtype)), r->vector);
+        totals[i] = program_declare(p, reduction_identity(g, r), r->vector);
     }
     program_if(p, condition);
     parts = lower_reductions(p, parts);
@@ -138,8 +137,7 @@ Node *team_scan(const Team *team, Node *work, Node *loop, Node *scan) {
     Graph *g = p->g;
     Node *run = pieces(g, loop->src[0], team->size), *first = mul(g, team->member, run);
     Node *length = FORMULA(g, "max(min(r, n - f), 0)", .r = run, .n = loop->src[0], .f = first);
-    Node *total =
-        program_declare(p, constant(g, scan->dtype, op_identity(scan->arg.combine, scan->dtype)), false);
+    Node *total = program_declare(p, reduction_identity(g, scan), false);
     if (team->size > 1) {
         add_to_running(p, scan, total,
                        replace(g, scan->src[0], loop, add(g, first, program_loop(p, length))));

@@ -113,10 +113,6 @@ static Node *warp_column(const Lowering *l) {
     return times(l->g, digit(l, WARP, l->n_threads), l->t.vectors * TILE_COLUMNS);
 }
 
-static Node *place(Graph *g, const Staged *s, Node *k, Node *i) {
-    return plus(g, add(g, times(g, k, s->k_pitch), times(g, i, s->i_pitch)), s->first);
-}
-
 /* The bit of a word's number in its fragment that adds 8 to i. The other adds 4 words to k. */
 static int i_bit_of(const Lowering *l, const Staged *s) { return s == &l->a ? 1 : 2; }
 
@@ -128,8 +124,9 @@ static Node *fragment_by_words(const Lowering *l, const Staged *s, Node *k, Node
     i = add(g, i, digit(l, 4, 8));
     int i_bit = i_bit_of(l, s);
     FOR(w, 4)
-        words[w] = program_fetch(l->p, SCRATCH, FLOAT32,
-                                 place(g, s, plus(g, k, w & ~i_bit ? 4 : 0), plus(g, i, w & i_bit ? 8 : 0)));
+        words[w] =
+            program_fetch(l->p, SCRATCH, FLOAT32,
+                          staged_index(g, s, plus(g, k, w & ~i_bit ? 4 : 0), plus(g, i, w & i_bit ? 8 : 0)));
     return convert(g, OP_BITCAST, UINT32,
                    MAKE(g, .op = OP_STACK, .dtype = FLOAT32, .src = words, .count = 5));
 }
@@ -140,7 +137,8 @@ static Node *fragment(const Lowering *l, const Staged *s, Node *k, Node *i) {
     if (!s->along_k && l->cores == FLOAT32) return fragment_by_words(l, s, k, i);
     i = add(g, i, times(g, digit(l, 8 * i_bit_of(l, s), 2), 8));
     k = add(g, k, times(g, digit(l, 16 / i_bit_of(l, s), 2), elements(l, ROW_BYTES)));
-    Node *row = add(g, place(g, s, k, i), times(g, digit(l, 1, 8), s->along_k ? s->i_pitch : s->k_pitch));
+    Node *row =
+        add(g, staged_index(g, s, k, i), times(g, digit(l, 1, 8), s->along_k ? s->i_pitch : s->k_pitch));
     return program_declare(l->p,
                            MAKE(g, .op = OP_FRAGMENT, .dtype = UINT32,
                                 .arg = {.id = l->cores, .min = !s->along_k},

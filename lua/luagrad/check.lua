@@ -72,6 +72,10 @@ check.non_negative = check.that("a finite number of at least 0", function(value)
   return type(value) == "number" and value >= 0 and value < math.huge
 end)
 
+check.positive = check.that("a finite number above 0", function(value)
+  return type(value) == "number" and value > 0 and value < math.huge
+end)
+
 check.fraction = check.that("a number from 0 to 1", function(value)
   return type(value) == "number" and value >= 0 and value <= 1
 end)
@@ -80,6 +84,15 @@ check.callable = check.that("a function", function(value)
   local metatable = getmetatable(value)
   return type(value) == "function" or type(metatable) == "table" and metatable.__call
 end)
+
+---Makes a check for a whole number in `least..most`.
+---@param least integer
+---@param most integer
+function check.whole_in(least, most)
+  return check.that(("a whole number from %d to %d"):format(least, most), function(value)
+    return type(value) == "number" and value % 1 == 0 and value >= least and value <= most
+  end)
+end
 
 ---Makes a check for one of the given strings.
 ---@param choices string[]

@@ -27,12 +27,6 @@ local settings = {}
 ---@field guard? boolean|0|1 run each kernel between guard regions, slowly, to find a fault in luagrad or a driver
 ---@field tf32? boolean|0|1 on `cuda`, let float32 products round their factors to 10 bits of fraction, for speed
 
-local function up_to(most)
-  return check.that("a whole number from 0 to " .. most, function(value)
-    return type(value) == "number" and value % 1 == 0 and value >= 0 and value <= most
-  end)
-end
-
 local no_search = check.that("0, as there is no kernel search", function(value)
   return rawequal(value, 0)
 end)
@@ -52,8 +46,8 @@ end
 
 local DECLARED = {
   device = { check.device, "cpu" },
-  threads = { up_to(1024), 0 },
-  debug = { up_to(4), 0 },
+  threads = { check.whole_in(0, 1024), 0 },
+  debug = { check.whole_in(0, 4), 0 },
   beam = { no_search, 0 },
   cc = { path, "" },
   cache_dir = { path, "" },

@@ -18,7 +18,7 @@ local lars_options = options.define({
   lr = { check.non_negative, 1e-3 },
   momentum = { check.non_negative, 0.9 },
   weight_decay = { check.non_negative, 0 },
-  trust_coefficient = { terms.positive, 1e-3 },
+  trust_coefficient = { check.positive, 1e-3 },
   maximize = { check.boolean, false },
 })
 

@@ -27,17 +27,13 @@ local function coefficients(value, what)
   return check.per_dim(value, 3, "each of the coefficients", check.finite)
 end
 
-local round_count = check.that("a whole number from 0 to 99", function(value)
-  return type(value) == "number" and value % 1 == 0 and value >= 0 and value < 100
-end)
-
 local muon_options = options.define({
   lr = { check.non_negative, 1e-3 },
   weight_decay = { check.non_negative, 0.1 },
   momentum = { check.fraction, 0.95 },
   nesterov = { check.boolean, true },
   ns_coefficients = { coefficients, { 3.4445, -4.775, 2.0315 } },
-  ns_steps = { round_count, 5 },
+  ns_steps = { check.whole_in(0, 99), 5 },
   eps = { check.non_negative, 1e-7 },
   adjust_lr_fn = { check.one_of(lists.sorted_keys(RATE_FACTORS)), "original" },
 })

@@ -4,7 +4,6 @@ local check = require("luagrad.check")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 local options = require("luagrad.options")
-local terms = require("luagrad.optim.terms")
 
 local schedules = {}
 
@@ -132,8 +131,8 @@ end
 
 local cycle_options = options.define({
   pct_start = { check.fraction, 0.3 },
-  div_factor = { terms.positive, 25 },
-  final_div_factor = { terms.positive, 1e4 },
+  div_factor = { check.positive, 25 },
+  final_div_factor = { check.positive, 1e4 },
   anneal_strategy = { check.one_of({ "cos", "linear" }), "cos" },
 })
 

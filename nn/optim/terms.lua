@@ -5,10 +5,6 @@ local errors = require("luagrad.errors")
 
 local terms = {}
 
-terms.positive = check.that("a finite number above 0", function(value)
-  return type(value) == "number" and value > 0 and value < math.huge
-end)
-
 ---The check for how slowly a running mean forgets.
 terms.decay_rate = check.that("at least 0 and less than 1", function(value)
   return type(value) == "number" and value >= 0 and value < 1

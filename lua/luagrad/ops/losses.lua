@@ -28,13 +28,9 @@ local LEAST_LOGARITHM, LEAST_SPREAD = operands.constant(-100), operands.constant
 local REDUCTION = { check.one_of({ "mean", "sum", "none" }), "mean" }
 local LABEL_ADVICE = " (Lua counts from 1: add 1 to labels from a 0-based file)"
 
-local positive = check.that("a finite number above 0", function(value)
-  return type(value) == "number" and value > 0 and value < math.huge
-end)
-
 local reduction_options = options.define({ reduction = REDUCTION })
 local smooth_l1_options = options.define({ reduction = REDUCTION, beta = { check.non_negative, 1 } })
-local huber_options = options.define({ reduction = REDUCTION, delta = { positive, 1 } })
+local huber_options = options.define({ reduction = REDUCTION, delta = { check.positive, 1 } })
 local binary_options = options.define({ reduction = REDUCTION, weight = { check.tensor } })
 local logits_options =
   options.define({ reduction = REDUCTION, weight = { check.tensor }, pos_weight = { check.tensor } })

@@ -23,15 +23,11 @@ local svg_path = check.that('a path that ends in ".svg"', function(value)
   return type(value) == "string" and value:lower():find("^%Z+%.svg$")
 end)
 
-local bin_count = check.that("a whole number from 1 to " .. MOST_BINS, function(value)
-  return type(value) == "number" and value % 1 == 0 and value >= 1 and value <= MOST_BINS
-end)
-
 local plot_options = options.define({
   x = { options.any },
   title = { check.string },
   kind = { check.one_of({ "line", "scatter", "bar", "histogram" }), "line" },
-  bins = { bin_count },
+  bins = { check.whole_in(1, MOST_BINS) },
   file = { svg_path },
 })
 
