@@ -82,7 +82,7 @@ static CpuKernel *state_of(Context *ctx, Node *kernel) {
 
 /* Also notes in the kernel's state how this source has to be launched. */
 static const char *generate(Context *ctx, const Target *target, Node *kernel) {
-    Program *program = lower_kernel(ctx, target, kernel);
+    Program *program = lower_kernel(ctx, target, kernel, NULL);
     state_of(ctx, kernel)->tasks = program->tasks;
     state_of(ctx, kernel)->scratch_bytes = program->scratch_bytes;
     return program_source(program, &gnu_dialect, kernel);

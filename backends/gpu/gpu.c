@@ -50,7 +50,7 @@ static GpuKernel *state_for(Context *ctx, const Program *p) {
 static Pending generate(Gpu *gpu, const Target *target, Node *kernel, Digest prelude) {
     Context *ctx = gpu->device.ctx;
     refuse_float64(gpu, kernel);
-    Program *program = lower_kernel(ctx, target, kernel);
+    Program *program = lower_kernel(ctx, target, kernel, NULL);
     if (program->tasks > INT32_MAX)
         fail(ctx, "the tensor is too large for one launch on %s: work on it in parts", gpu->device.name);
     Pending pending = {kernel, .state = state_for(ctx, program)};

@@ -2,6 +2,8 @@
  * that pays. Stores of an outer level follow the loops inside it. */
 #include "codegen/gpu.h"
 
+#include <limits.h>
+
 enum { MOST_TASKS = 64, WORK_PER_TASK = 1 << 16, MOST_COPIES = 4 };
 
 int64_t tasks_for(double work) {
@@ -131,21 +133,29 @@ static void choose_innermost(Nest *nest, Node *kernel) {
         least = cost;
         best = i;
     }
+    best = choose_between(nest->p, "innermost", best, 0, nest->depth - 1);
     Node *loop = nest->loops[best];
     for (int i = best; i < nest->depth - 1; i++) nest->loops[i] = nest->loops[i + 1];
     nest->loops[nest->depth - 1] = loop;
 }
 
 /* A long reduction in each lane wants several chains at once, and whole cache lines. */
-static int choose_copies(const Nest *nest, Node *kernel, Nodes reductions) {
-    if (!nest->depth || !prefers_vectors(nest->p, kernel, nest->loops[nest->depth - 1])) return 0;
-    Node *loop = nest->loops[nest->depth - 1];
+static int usual_copies(const Nest *nest, Node *kernel, Nodes reductions, Node *loop) {
+    if (!prefers_vectors(nest->p, kernel, loop)) return 0;
     EACH(reduction, reductions) {
         bool is_long = ((*reduction)->loops & loop_bit(loop)) && nest_volume((*reduction)->src[1]) >= 16;
         if (is_long && !runs_by_rows(nest->p, *reduction, loop))
             return (int)max64(1, min64(MOST_COPIES, trips(loop) / nest->p->lanes));
     }
     return 1;
+}
+
+static int choose_copies(const Nest *nest, Node *kernel, Nodes reductions) {
+    if (!nest->depth) return 0;
+    Node *loop = nest->loops[nest->depth - 1];
+    if (!allows_vectors(nest->p->g, kernel, loop)) return 0;
+    int most = (int)max64(1, min64(MOST_COPIES, trips(loop) / nest->p->lanes));
+    return choose_between(nest->p, "copies", usual_copies(nest, kernel, reductions, loop), 0, most);
 }
 
 /* Opens the loop over tasks, and narrows each outer loop to the piece of it that the task does. */
@@ -185,7 +195,8 @@ void lower_nest(Program *p, Node *kernel) {
 
     FOR(depth, nest.depth + 1) PUSH(g->arena, levels, store_operands(g, kernel, depth));
     Node *work = lower_reductions(p, tuple(g, levels.count, levels.at));
-    work = cut_into_tasks(&nest, work, divisible, tasks_for(kernel_cost(g, kernel).work));
+    int64_t tasks = choose_scaled(p, "tasks", tasks_for(kernel_cost(g, kernel).work), 1, INT_MAX);
+    work = cut_into_tasks(&nest, work, divisible, tasks);
     text_add(&p->notes, "%d loops, the last in %s", nest.depth,
              nest.copies ? arena_format(g->arena, "%d x %d lanes", nest.copies, p->lanes) : "scalars");
     run_level(&nest, work, 0);
@@ -225,7 +236,7 @@ static void contract_in_groups(Program *p, Node *kernel, Node *sum) {
     p->groups = integer(p->g, p->tasks);
 }
 
-Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
+Program *lower_kernel(Context *ctx, const Target *target, Node *kernel, const Choices *choices) {
     Graph *g = graph_scratch(&ctx->workbench);
     kernel = graph_import(g, kernel);
     int widest = 4;
@@ -233,10 +244,11 @@ Program *lower_kernel(Context *ctx, const Target *target, Node *kernel) {
     EACH(node, nodes)
         if ((*node)->dtype == FLOAT64 && ((*node)->loops || (*node)->op == OP_OVER)) widest = 8;
     Program *p = program_new(g, target, target->vector_bytes / (target->group_threads ? 4 : widest));
+    p->decisions.given = choices;
     EACH(node, nodes) note_argument(p, *node);
     load_ahead(p, kernel);
     Node *sum = find_contraction(g, kernel);
-    if (sum && can_tile(kernel, sum))
+    if (sum && can_tile(kernel, sum) && choose_whether(p, "tiled", true))
         (target->group_threads ? contract_in_groups : lower_contraction)(p, kernel, sum);
     else
         (target->group_threads ? gpu_lower_nest : lower_nest)(p, kernel);

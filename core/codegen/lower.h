@@ -52,6 +52,8 @@ Node *in_stretch(Program *p, Node *root, Node *loop, const Stretch *s, int vecto
 bool runs_by_rows(Program *p, Node *reduction, Node *across);
 /* The instructions that `root` takes when the loops in `mask` are in vectors. */
 double vector_cost(Program *p, Node *root, uint64_t mask);
+/* Whether `loop` can run in vectors at all. */
+bool allows_vectors(Graph *g, Node *root, const Node *loop);
 /* Whether `loop` is better in vectors than as scalars with its reductions' own loops in vectors. */
 bool prefers_vectors(Program *p, Node *root, Node *loop);
 

@@ -6,6 +6,7 @@
  * scratch memory, enter them only as copies taken by program_declare. */
 #pragma once
 
+#include "codegen/choices.h"
 #include "codegen/dialect.h"
 #include "codegen/target.h"
 #include "rewrite/rewrite.h"
@@ -48,6 +49,7 @@ typedef struct Program {
     int buffers;        /* of the kernel's; the spill, if there is one, is passed after them */
     LIST(DType) params; /* how a GPU takes each: as FLOAT32, FLOAT64 or INT64 */
     Text notes;         /* what the optimizer chose, for LUAGRAD_DEBUG */
+    Decisions decisions;
     Block body;
     /* The builder's own */
     LIST(struct Scope *) scopes;
@@ -55,8 +57,9 @@ typedef struct Program {
     int variables;
 } Program;
 
-/* Optimizes a kernel, which may be of any graph, for the target. The program is on the workbench. */
-Program *lower_kernel(Context *ctx, const Target *target, Node *kernel);
+/* Optimizes a kernel, which may be of any graph, for the target. The program is on the workbench. `choices`
+ * overrule the heuristics, and may be NULL. */
+Program *lower_kernel(Context *ctx, const Target *target, Node *kernel, const Choices *choices);
 /* The definition of the function KERNEL. */
 const char *render_program(Program *p, const Dialect *dialect);
 

@@ -133,16 +133,25 @@ double vector_cost(Program *p, Node *root, uint64_t mask) {
     return total;
 }
 
-bool prefers_vectors(Program *p, Node *root, Node *loop) {
-    uint64_t inner = 0;
-    Nodes reductions = walk_find(p->g->arena, root, OP_OVER);
+bool allows_vectors(Graph *g, Node *root, const Node *loop) {
+    Nodes reductions = walk_find(g->arena, root, OP_OVER);
     EACH(reduction, reductions) {
         Node *nest = (*reduction)->src[1];
         FOR(i, nest->count)
             if (nest->src[i]->src[0]->loops & loop_bit(loop))
                 return false; /* lanes would differ in their trips */
+    }
+    return !loop->arg.ordered;
+}
+
+bool prefers_vectors(Program *p, Node *root, Node *loop) {
+    if (!allows_vectors(p->g, root, loop)) return false;
+    uint64_t inner = 0;
+    Nodes reductions = walk_find(p->g->arena, root, OP_OVER);
+    EACH(reduction, reductions) {
+        Node *nest = (*reduction)->src[1];
         if ((*reduction)->loops & loop_bit(loop)) inner |= loop_bit(nest->src[nest->count - 1]);
     }
     double cost = vector_cost(p, root, loop_bit(loop));
-    return !loop->arg.ordered && cost <= vector_cost(p, root, inner) && cost <= vector_cost(p, root, 0);
+    return cost <= vector_cost(p, root, inner) && cost <= vector_cost(p, root, 0);
 }

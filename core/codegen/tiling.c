@@ -4,6 +4,7 @@
 #include "rewrite/linear.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 
 enum {
@@ -67,13 +68,16 @@ Tiling tiling_orient(Graph *g, Node *kernel, Node *sum, int side) {
     return t;
 }
 
+static int most_rows(const Program *p, int vectors) {
+    return (int)min64(MOST_ROWS, (p->target->vector_registers - 2) / vectors - 1);
+}
+
 /* Returns the cycles for one step of k over all of m and n, with two loads and two multiply-adds to a cycle.
  */
-static double choose_tile(const Program *p, Tiling *t) {
+static double best_tile(const Program *p, Tiling *t, int least_vectors, int most_vectors) {
     double least = INFINITY;
-    for (int vectors = 1; vectors <= MOST_VECTORS; vectors++)
-        for (int rows = 1; rows <= MOST_ROWS && (rows + 1) * vectors + 2 <= p->target->vector_registers;
-             rows++) {
+    for (int vectors = least_vectors; vectors <= most_vectors; vectors++)
+        for (int rows = 1; rows <= most_rows(p, vectors); rows++) {
             double tiles = (double)ceil_div(t->m.size->max, rows) *
                            (double)ceil_div(t->n.size->max, (int64_t)vectors * p->lanes);
             double cycles = tiles * (fmax(rows * vectors / 2.0, FMA_LATENCY) + 0.1 * (rows + 2 * vectors));
@@ -100,8 +104,15 @@ static bool is_plain_load(const Node *operand) {
 static double total_cost(Program *p, Tiling *t, Node *kernel) {
     double m = (double)t->m.size->max, n = (double)t->n.size->max, k = nest_volume(t->k);
     double packing = k * n * access_cost(p, t, index_in(p->g, t->b)) + (is_plain_load(t->a) ? 0 : 2 * k * m);
-    return k * choose_tile(p, t) + packing +
+    return k * best_tile(p, t, 1, MOST_VECTORS) + packing +
            m * n * kernel->count * access_cost(p, t, kernel->src[0]->src[0]);
+}
+
+static void choose_tile(Program *p, Tiling *t) {
+    int vectors = choose_between(p, "vectors", t->vectors, 1, MOST_VECTORS);
+    best_tile(p, t, vectors, vectors);
+    int most = most_rows(p, t->vectors);
+    t->rows = choose_between(p, "rows", t->rows, (most + 1) / 2, (int)min64(most, t->m.size->max));
 }
 
 /* The least multiple of `unit` that covers `size` in no more pieces than blocks of `most` would. */
@@ -123,13 +134,17 @@ static void choose_k_block(Tiling *t, int64_t most) {
 static void choose_blocks(Program *p, Tiling *t, int bytes) {
     int64_t m = t->m.size->max, n = t->n.size->max, width = (int64_t)t->vectors * p->lanes;
     int64_t room = p->target->l2_bytes / 2 / bytes, longest = min64(room / 2 / width, LONGEST_K_BLOCK);
-    choose_k_block(t, nest_volume(t->k) <= (double)longest ? longest : min64(longest, USUAL_K_BLOCK));
-    t->n_block = even_block(n, min64(room / t->k_block, WIDEST_N_BLOCK), width);
+    int64_t usual = nest_volume(t->k) <= (double)longest ? longest : min64(longest, USUAL_K_BLOCK);
+    choose_k_block(t, choose_scaled(p, "k_block", usual, 1, LONGEST_K_BLOCK));
+    int64_t widest = min64(room / t->k_block, WIDEST_N_BLOCK);
+    t->n_block =
+        even_block(n, choose_scaled(p, "n_block", min64(widest, round_up(n, width)), 1, INT_MAX), width);
     t->m_block = t->one_k_block ? round_up(m, t->rows)
                                 : even_block(m, max64(room / t->n_block, ROWS_PER_PACKING), t->rows);
 
     double work = (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k);
-    int64_t wanted = min64(tasks_for(work / 4), t->one_k_block ? 64 : 16);
+    int64_t wanted =
+        choose_scaled(p, "tasks", min64(tasks_for(work / 4), t->one_k_block ? 64 : 16), 1, INT_MAX);
     while (t->batch.size->max * ceil_div(m, t->m_block) * ceil_div(n, t->n_block) < wanted) {
         /* Halving m packs b twice, unless the same thread takes both halves; halving n reads a twice. */
         bool can_halve_m = t->m_block > t->rows, can_halve_n = t->n_block > width;
@@ -155,9 +170,10 @@ static bool should_pack_a(Program *p, const Tiling *t) {
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     Tiling t = tiling_orient(p->g, kernel, sum, 0), other = tiling_orient(p->g, kernel, sum, 1);
-    if (total_cost(p, &other, kernel) < total_cost(p, &t, kernel)) t = other;
+    if (choose_whether(p, "swapped", total_cost(p, &other, kernel) < total_cost(p, &t, kernel))) t = other;
+    choose_tile(p, &t);
     choose_blocks(p, &t, dtypes[sum->dtype].bytes);
-    t.packs_a = should_pack_a(p, &t);
+    t.packs_a = choose_whether(p, "packs_a", should_pack_a(p, &t));
     return t;
 }
 

@@ -24,7 +24,7 @@ static void write_kernel(Writer *w, Node *kernel) {
     stop_if_interrupted(ctx);
     char *name = arena_format(&ctx->scratch, "kernel_%zu", w->names.count + 1);
     map_put(&ctx->scratch, &w->names, kernel, name);
-    Program *program = lower_kernel(ctx, &any_processor, kernel);
+    Program *program = lower_kernel(ctx, &any_processor, kernel, NULL);
     w->scratch_bytes = max64(w->scratch_bytes, program->scratch_bytes);
     const char *source = program_source(program, &portable_dialect, kernel);
     text_add(&w->text, "\n/* %s */\n#define KERNEL %s\n%s#undef KERNEL\n", kernel_name(ctx->graph, kernel),
