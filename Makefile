@@ -58,7 +58,7 @@ gpu: all
 bench:
 	@$(call need,luajit $(DATA_PACKAGES))
 	@$(MAKE) --no-print-directory all
-	@cmake --build $(BUILD) --target allocations
+	@cmake --build $(BUILD) --target allocations peak
 	$(BUILD)/bin/luagrad bench/run.lua
 
 lint format: export PATH := $(PATH):$(abspath $(BUILD))/linters/bin

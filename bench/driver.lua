@@ -30,6 +30,14 @@ function driver.has_peer(package)
   return is_there
 end
 
+---How many threads luagrad uses here.
+---@return integer
+function driver.threads()
+  local output =
+    driver.run({ "env", "LUAGRAD_DEBUG=1", driver.LUAGRAD, "-e", 'require("luagrad").rand(2):sum():item()' })
+  return assert(tonumber(output:match("cpu: (%d+) thread")), "this section is only for the cpu device")
+end
+
 ---One command line from several lists of words.
 ---@param ... string[]
 ---@return string[]

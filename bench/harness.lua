@@ -1,10 +1,10 @@
--- What the scripts that time a list of cases share: their command line, their timing and the line that they print.
+-- What the scripts that time a list of cases share: their command line, and how they measure a case.
 -- tools/peers/harness.py does the same for the peers.
 local measure = require("measure")
 
 local harness = {}
 
-local WARMUP_CALLS, FEWEST_CALLS = 3, 5
+local WARMUP_CALLS, FEWEST_CALLS, MEMORY_CALLS = 3, 5, 20
 
 ---Takes the leading `--name` and `--name=value` words off a command line.
 ---@param words string[]
@@ -34,25 +34,41 @@ function harness.choose(names, patterns)
   return chosen
 end
 
-local function median_seconds(run, budget)
+local function typical_seconds(run, budget, wants_mean)
   for _ = 2, WARMUP_CALLS do
     run()
   end
-  local times, deadline = {}, measure.now() + budget
+  local times, total, deadline = {}, 0, measure.now() + budget
   while #times < FEWEST_CALLS or measure.now() < deadline do
     times[#times + 1] = measure.seconds(run)
+    total = total + times[#times]
   end
-  return measure.median(times)
+  return wants_mean and total / #times or measure.median(times)
 end
 
 ---Prints 'name<TAB>median seconds a call<TAB>seconds for the first call'.
 ---@param name string
 ---@param run function
----@param budget? number the seconds to spend on calls; without it, only the first is made
-function harness.time(name, run, budget)
+---@param budget number the seconds to spend on calls
+---@param flags table<string, string> `mean` takes the mean instead, and `once` makes only the first call
+function harness.time(name, run, budget, flags)
   local first = measure.seconds(run)
-  print(("%s\t%.6g\t%.3g"):format(name, budget and median_seconds(run, budget) or first, first))
+  print(("%s\t%.6g\t%.3g"):format(name, flags.once and first or typical_seconds(run, budget, flags.mean), first))
   io.stdout:flush()
+end
+
+---Prints 'name<TAB>megabytes': how far making and calling a case takes the resident memory above what it is now,
+---apart from code that is paged in. What a case leaves behind would serve the next, so a process weighs only one.
+---@param name string
+---@param make fun(): function
+function harness.weigh(name, make)
+  measure.reset_peak()
+  local idle = measure.megabytes("VmRSS") - measure.megabytes("RssFile")
+  local run = make()
+  for _ = 1, MEMORY_CALLS do
+    run()
+  end
+  print(("%s\t%.1f"):format(name, measure.megabytes("VmHWM") - measure.megabytes("RssFile") - idle))
 end
 
 return harness

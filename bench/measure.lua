@@ -6,6 +6,7 @@ local measure = {}
 ffi.cdef([[
   typedef struct { long seconds, nanoseconds; } bench_time;
   int bench_clock(int, bench_time *) asm("clock_gettime");
+  int bench_trim(size_t) asm("malloc_trim");
 ]])
 local MONOTONIC, time = 1, ffi.new("bench_time")
 
@@ -23,21 +24,32 @@ function measure.seconds(run)
   return measure.now() - start
 end
 
----@param values number[] sorted in place
----@return number
-function measure.median(values)
-  table.sort(values)
+---@generic T
+---@param values T[] sorted in place
+---@param is_before? fun(a: T, b: T): boolean
+---@return T
+function measure.median(values, is_before)
+  table.sort(values, is_before)
   return values[math.ceil(#values / 2)]
 end
 
 ---This process's resident memory in megabytes.
----@param field "VmRSS"|"VmHWM" now, or at its peak
+---@param field "VmRSS"|"VmHWM"|"RssFile" now, at its peak, or the part that maps files
 ---@return number
 function measure.megabytes(field)
   local file = assert(io.open("/proc/self/status"))
   local kilobytes = file:read("*a"):match(field .. ":%s*(%d+)")
   file:close()
   return kilobytes / 1024
+end
+
+---Gives free memory back to the system, where its reuse will show, and starts the peak afresh.
+function measure.reset_peak()
+  collectgarbage()
+  ffi.C.bench_trim(0)
+  local file = assert(io.open("/proc/self/clear_refs", "w"))
+  file:write("5")
+  assert(file:close())
 end
 
 ---Runs a program.

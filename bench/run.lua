@@ -9,6 +9,9 @@ local EVERY_SECTION = {
   "sweep",
   "compilers",
   "without_jit",
+  "shared_cores",
+  "peak",
+  "step_memory",
   "latency",
   "allocations",
   "startup",
@@ -21,7 +24,9 @@ local EVERY_SECTION = {
 }
 
 local function find_section(name)
-  local section = require("sections.peers")[name] or require("sections.costs")[name]
+  local section = require("sections.peers")[name]
+    or require("sections.machine")[name]
+    or require("sections.costs")[name]
   return assert(section, "the sections are " .. table.concat(EVERY_SECTION, ", "))
 end
 

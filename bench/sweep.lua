@@ -89,7 +89,7 @@ for _, name in ipairs(harness.choose(names, arg)) do
   if flags.shapes then
     print_shapes(name, run())
   else
-    harness.time(name, run, BUDGET_S)
+    harness.time(name, run, BUDGET_S, flags)
   end
   collectgarbage()
 end

@@ -1,5 +1,6 @@
 -- The costs of starting up and of running on, which need no peer.
 local driver = require("driver")
+local harness = require("harness")
 local measure = require("measure")
 
 local LUAGRAD, BUILD, ROUNDS, run, report = driver.LUAGRAD, driver.BUILD, driver.ROUNDS, driver.run, driver.report
@@ -58,13 +59,15 @@ function sections.footprint()
   )
 end
 
-function sections.first_step()
-  local cache = run({ "mktemp", "-d" }):gsub("\n$", "")
-  for _, state in ipairs({ "cold", "warm" }) do
-    local output = run({ "env", "LUAGRAD_CACHE_DIR=" .. cache, LUAGRAD, "bench/workloads.lua", "convnet_step" })
-    report(("first convnet_step, %s kernel cache"):format(state), "%9.2f s", output:match("(%S+)\n$"))
+function sections.first_step(cases)
+  for _, name in ipairs(harness.choose({ "convnet_step", "gpt_step" }, cases)) do
+    local cache = run({ "mktemp", "-d" }):gsub("\n$", "")
+    for _, state in ipairs({ "cold", "warm" }) do
+      local output = run({ "env", "LUAGRAD_CACHE_DIR=" .. cache, LUAGRAD, "bench/workloads.lua", "--once", name })
+      report(("first %s, %s kernel cache"):format(name, state), "%9.2f s", output:match("(%S+)\n$"))
+    end
+    run({ "rm", "-r", cache })
   end
-  run({ "rm", "-r", cache })
 end
 
 function sections.demo()

@@ -1,5 +1,6 @@
--- Speed beside other libraries. Each section takes the names of the cases to time, or none for all.
+-- Speed and memory beside other libraries. Each section takes the names of the cases to measure, or none for its own.
 local driver = require("driver")
+local harness = require("harness")
 local measure = require("measure")
 
 local LUAGRAD, PYTHON, join, report = driver.LUAGRAD, driver.PYTHON, driver.join, driver.report
@@ -69,6 +70,36 @@ end
 function sections.without_jit(cases)
   cases = #cases > 0 and cases or { "mlp_step" }
   report_cases(" without lg.jit", race(join(OURS, { "--no-jit" }, cases), join(TORCH, cases)))
+end
+
+-- The start of a command line that runs the rest beside busy processes, which end when it does.
+local function beside_busy(count)
+  local spin = "while kill -0 $$; do :; done >/dev/null 2>&1 & "
+  return { "sh", "-c", spin:rep(count) .. 'exec "$@"', "sh" }
+end
+
+-- A fair share of the cores is half of the speed alone. A short call seldom meets a busy process, so these are means.
+function sections.shared_cores(cases)
+  local busy, words, alone = beside_busy(driver.threads()), join({ "--mean" }, cases), {}
+  local ours, peers = race(join(busy, OURS, words), join(busy, TORCH, words))
+  for _ = 1, driver.ROUNDS do
+    driver.time_cases(join(OURS, words), alone)
+  end
+  peers[#peers + 1] = { name = "unshared luagrad", times = alone }
+  report_all(", cores shared", ours, peers)
+end
+
+local function megabytes(words, name)
+  return tonumber(driver.run(join(words, { "--memory", name })):match("\t(%S+)\n"))
+end
+
+function sections.step_memory(cases)
+  local has_peer = driver.has_peer("torch")
+  for _, name in ipairs(harness.choose({ "mlp_step", "convnet_step", "gpt_step" }, cases)) do
+    local ours, theirs = megabytes(OURS, name), has_peer and megabytes(TORCH, name)
+    local beside = theirs and ("   PyTorch %9.1f MB   %5.2f of it"):format(theirs, ours / theirs) or ""
+    report(name .. "'s peak memory above idle", "%9.1f MB%s", ours, beside)
+  end
 end
 
 -- Only `make gpu` asks for it.

@@ -1,14 +1,18 @@
-"""What the scripts that time a list of cases share: their command line, their timing and the line that they print.
+"""What the scripts that time a list of cases share: their command line, and how they measure a case.
 
 bench/harness.lua does the same for luagrad.
 """
+import ctypes
 import fnmatch
+import gc
 import os
+import re
 import statistics
 import sys
 import time
+from pathlib import Path
 
-WARMUP_CALLS, FEWEST_CALLS = 3, 5
+WARMUP_CALLS, FEWEST_CALLS, MEMORY_CALLS = 3, 5, 20
 
 
 def take_flags(words):
@@ -50,10 +54,32 @@ def seconds(run, wait):
     return time.perf_counter() - start
 
 
-def time_case(name, run, wait, budget):
-    """Prints 'name<TAB>median seconds a call<TAB>seconds for the first call'."""
+def time_case(name, run, wait, budget, flags):
+    """Prints 'name<TAB>median seconds a call<TAB>seconds for the first call', or with the flag `mean` the mean."""
     first, *_ = [seconds(run, wait) for _ in range(WARMUP_CALLS)]
     times, deadline = [], time.perf_counter() + budget
     while len(times) < FEWEST_CALLS or time.perf_counter() < deadline:
         times.append(seconds(run, wait))
-    print(f"{name}\t{statistics.median(times):.6g}\t{first:.3g}", flush=True)
+    typical = statistics.fmean(times) if "mean" in flags else statistics.median(times)
+    print(f"{name}\t{typical:.6g}\t{first:.3g}", flush=True)
+
+
+def megabytes(field):
+    return int(re.search(field + r":\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def reset_peak():
+    """Gives free memory back to the system, where its reuse will show, and starts the peak afresh."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def weigh(name, make):
+    """Prints 'name<TAB>megabytes': how far the case takes the resident memory up, apart from code that is paged in."""
+    reset_peak()
+    idle = megabytes("VmRSS") - megabytes("RssFile")
+    run = make()
+    for _ in range(MEMORY_CALLS):
+        run()
+    print(f"{name}\t{megabytes('VmHWM') - megabytes('RssFile') - idle:.1f}")

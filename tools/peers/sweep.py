@@ -71,7 +71,7 @@ def main(words):
         if "shapes" in flags:
             print_shapes(name, run())
         else:
-            harness.time_case(name, run, wait, BUDGET_S)
+            harness.time_case(name, run, wait, BUDGET_S, flags)
 
 
 if __name__ == "__main__":
