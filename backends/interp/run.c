@@ -12,6 +12,8 @@ typedef struct Machine {
     const atomic_bool *stop;
     bool collecting; /* a sort's first pass, which gathers the keys and stores nothing */
     Number so_far;
+    void *scratch;
+    int64_t trips[2]; /* by TripKind */
 } Machine;
 
 /* A reduction in progress. It keeps a total for each lane in its own register. */
@@ -57,9 +59,13 @@ static void load(const void *buffer, DType dtype, int count, Number *out, const 
     }
 }
 
+static void *buffer_for(const Machine *m, const Node *access) {
+    return access->arg.id == SCRATCH ? m->scratch : m->buffers[access->arg.id];
+}
+
 static void store(Machine *m, const Instruction *in, int count) {
     const Number *index = m->memory + in->operands[0], *values = m->memory + in->operands[1];
-    void *buffer = m->buffers[in->node->arg.id];
+    void *buffer = buffer_for(m, in->node);
     DType dtype = in->node->src[1]->dtype;
     FOR(k, count) {
         Number value = values[k];
@@ -96,8 +102,9 @@ static void execute(Machine *m, const Instruction *in, int count) {
     switch (node->op) {
     case OP_CONST: out[0] = node->arg.value; break;
     case OP_PARAM: out[0] = m->params[node->arg.id]; break;
+    case OP_TRIP: out[0].i = m->trips[node->arg.min]; break;
     case OP_RANGE: break;
-    case OP_LOAD: load(m->buffers[node->arg.id], node->dtype, count, out, x[0], x[1]); break;
+    case OP_LOAD: load(buffer_for(m, node), node->dtype, count, out, x[0], x[1]); break;
     case OP_OVER: reduce(m, in); break;
     case OP_SO_FAR:
     case OP_SORTED: along_row(m, node, count, out, x[0], x[1]); break;
@@ -169,14 +176,29 @@ static void run_nest(Machine *m, const Nest *nest, int level, Totals *totals) {
     }
 }
 
+static void run_kernel(Machine *m, const Translation *t) {
+    m->t = t;
+    run_body(m, &t->top, 1);
+    run_nest(m, &t->nest, 0, NULL);
+    run_stores(m, &t->top, 1);
+}
+
+static void run_stages(Machine *m, const Translation *t) {
+    Trips trips = loop_trips(t->kernel);
+    m->scratch = m->memory + t->scratch;
+    for (int64_t trip = 0; trip < trips.batch * trips.blocks && goes_on(m); trip++) {
+        m->trips[BATCH_TRIP] = trip / trips.blocks;
+        m->trips[BLOCK_TRIP] = trip % trips.blocks;
+        FOR(i, t->kernel->count) run_kernel(m, &t->stages[i]);
+    }
+}
+
 void interpreter_run(const Interpreter *interpreter, const Translation *translation, const Launch *launch) {
     FloatMode mode = float_mode_enter();
     FOR(i, launch->count) {
         Machine m = {translation, interpreter->memory, launch->sets[i].buffers, launch->sets[i].params,
                      .stop = launch->stop};
-        run_body(&m, &translation->top, 1);
-        run_nest(&m, &translation->nest, 0, NULL);
-        run_stores(&m, &translation->top, 1);
+        (translation->stages ? run_stages : run_kernel)(&m, translation);
     }
     float_mode_leave(mode);
 }

@@ -6,6 +6,7 @@ enum { BLOCK = 128 };
 
 typedef struct Translator {
     Translation *t;
+    Arena *arena;
     Walk walk;
     uint64_t stepped;      /* the loops that something hangs off */
     Loop *home[MAX_LOOPS]; /* where the nodes go whose innermost loop has this id */
@@ -39,7 +40,7 @@ static void find_stepped_loops(Translator *x, const Node *kernel) {
 }
 
 static Nest translate_nest(Translator *x, const Node *loops) {
-    Nest nest = {.loops = NEW(&x->t->arena, Loop, loops->count), .count = loops->count};
+    Nest nest = {.loops = NEW(x->arena, Loop, loops->count), .count = loops->count};
     FOR(i, nest.count)
         if (x->stepped & loop_bit(loops->src[i])) nest.stepped = i + 1;
     FOR(i, nest.count) {
@@ -71,7 +72,7 @@ static void translate_node(Translator *x, const Node *node, const Nest *nest) {
     FOR(i, node->count) instruction.operands[i] = register_of(x, node->src[i]);
     Loop *home = home_of(x, node->loops);
     Instructions *list = node->op == OP_STORE ? &home->stores : &home->body;
-    PUSH(&x->t->arena, *list, instruction);
+    PUSH(x->arena, *list, instruction);
 }
 
 static void destroy_translation(Context *ctx, Object *object) {
@@ -87,11 +88,10 @@ void interpreter_reserve(Context *ctx, Interpreter *interpreter, const Translati
     *interpreter = (Interpreter){larger, numbers};
 }
 
-Translation *interpreter_translate(Context *ctx, Node *kernel) {
-    Translation *t = object_new(ctx, sizeof *t, destroy_translation);
-    t->arena.ctx = ctx;
+static void translate(Arena *arena, Translation *t, Node *kernel) {
+    Context *ctx = arena->ctx;
     t->width = 1;
-    Translator x = {.t = t};
+    Translator x = {.t = t, .arena = arena};
     walk_add(&ctx->scratch, &x.walk, kernel);
     int count = x.walk.nodes.count;
     x.repeats = NEW(&ctx->scratch, bool, count);
@@ -102,7 +102,7 @@ Translation *interpreter_translate(Context *ctx, Node *kernel) {
     t->nest = translate_nest(&x, kernel_loops(kernel));
     FOR(i, count) {
         const Node *node = x.walk.nodes.at[i];
-        if (node->op == OP_OVER) *(nests[i] = NEW(&t->arena, Nest, 1)) = translate_nest(&x, node->src[1]);
+        if (node->op == OP_OVER) *(nests[i] = NEW(arena, Nest, 1)) = translate_nest(&x, node->src[1]);
         if (node->op != OP_SORTED) continue;
         t->pairs = (int)numbers;
         numbers += 2 * trips(node->src[1]);
@@ -110,5 +110,21 @@ Translation *interpreter_translate(Context *ctx, Node *kernel) {
     find_repeats(&x);
     FOR(i, count) translate_node(&x, x.walk.nodes.at[i], nests[i]);
     t->numbers = numbers;
+}
+
+static void translate_stages(Arena *arena, Translation *t, Node *kernel) {
+    t->kernel = kernel;
+    t->stages = NEW(arena, Translation, kernel->count);
+    FOR(i, kernel->count) {
+        translate(arena, &t->stages[i], kernel->src[i]);
+        if (t->stages[i].numbers > t->scratch) t->scratch = t->stages[i].numbers;
+    }
+    t->numbers = t->scratch + (size_t)kernel->arg.value.i / sizeof(Number);
+}
+
+Translation *interpreter_translate(Context *ctx, Node *kernel) {
+    Translation *t = object_new(ctx, sizeof *t, destroy_translation);
+    t->arena.ctx = ctx;
+    (kernel->op == OP_STAGES ? translate_stages : translate)(&t->arena, t, kernel);
     return t;
 }

@@ -34,4 +34,8 @@ struct Translation {
     int pairs;      /* where a sort's keys and positions go, or 0 */
     Loop top;       /* what is outside all loops */
     Nest nest;
+    /* A kernel of stages has only these. Its scratch memory follows the largest stage's numbers. */
+    Translation *stages;
+    const Node *kernel;
+    size_t scratch;
 };

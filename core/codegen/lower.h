@@ -6,7 +6,11 @@
 #include "graph/walk.h"
 #include "schedule/access.h"
 
-/* lower.c: any kernel, as nested loops */
+/* lower.c: a kernel that has no stages, by whichever of the lowerings suits it */
+void lower_plain(Program *p, Node *kernel);
+/* stages.c */
+void lower_stages(Program *p, Node *kernel);
+/* nest.c: any kernel, as nested loops */
 void lower_nest(Program *p, Node *kernel);
 /* contraction.c: a kernel around `sum`, in register tiles */
 void lower_contraction(Program *p, Node *kernel, Node *sum);
@@ -27,7 +31,7 @@ Node *lower_row(Program *p, Node *work, Node *loop);
 void load_ahead(Program *p, Node *root);
 
 /* How many tasks so much work is worth. It does not depend on the threads, so neither does any kernel. */
-int64_t tasks_for(double work);
+int64_t tasks_for(const Program *p, double work);
 
 /* Some vectors' worth of a loop. `count` is the number of lanes in use, or NULL where that is all of them. */
 typedef struct Stretch {

@@ -89,6 +89,7 @@ static Node *counter(Program *p, int64_t most) {
 }
 
 Node *program_tasks(Program *p, int64_t count) {
+    if (p->in_stage) return program_loop(p, integer(p->g, count));
     Node *task = counter(p, p->tasks = count);
     open_scope(p, (Statement){.kind = TASKS, .target = task}, false, false);
     return task;
@@ -123,6 +124,12 @@ void program_if(Program *p, Node *condition) {
     condition = ready(p, condition);
     open_scope(p, (Statement){.kind = IF, .value = condition}, is_integer(condition, 1),
                !is_integer(condition, 1));
+}
+
+int program_stage(Program *p) {
+    p->in_stage = true;
+    open_scope(p, (Statement){.kind = IF}, true, true);
+    return p->scopes.count - 1;
 }
 
 void program_close(Program *p) {

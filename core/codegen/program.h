@@ -11,10 +11,6 @@
 #include "codegen/target.h"
 #include "rewrite/rewrite.h"
 
-/* Buffer ids besides the kernel's. Scratch memory is a CPU thread's own, or shared by a GPU's group of
- * threads. What is too large for a group goes in the spill, which is device memory for the whole launch. */
-enum { SCRATCH = -1, SPILL = -2 };
-
 typedef enum {
     LET,     /* target, defined from its sources */
     DECLARE, /* the variable target = value */
@@ -55,6 +51,7 @@ typedef struct Program {
     LIST(struct Scope *) scopes;
     Map scope_of, in_vectors, expanded;
     int variables;
+    bool in_stage;
 } Program;
 
 /* Optimizes a kernel, which may be of any graph, for the target. The program is on the workbench. `choices`
@@ -80,6 +77,9 @@ Node *program_loop(Program *p, Node *size);
 Node *program_unrolled_loop(Program *p, int64_t size);
 void program_if(Program *p, Node *condition);
 void program_close(Program *p);
+/* Opens a block for one of several kernels that a task runs. No load leaves it, and tasks inside it are a
+ * plain loop. Returns how many blocks were open before. */
+int program_stage(Program *p);
 
 /* A variable that starts as `value` is here and now. Use it in an expression only if it is never assigned. */
 Node *program_declare(Program *p, Node *value, bool vector);

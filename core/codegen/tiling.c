@@ -144,7 +144,7 @@ static void choose_blocks(Program *p, Tiling *t, int bytes) {
 
     double work = (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k);
     int64_t wanted =
-        choose_scaled(p, "tasks", min64(tasks_for(work / 4), t->one_k_block ? 64 : 16), 1, INT_MAX);
+        choose_scaled(p, "tasks", min64(tasks_for(p, work / 4), t->one_k_block ? 64 : 16), 1, INT_MAX);
     while (t->batch.size->max * ceil_div(m, t->m_block) * ceil_div(n, t->n_block) < wanted) {
         /* Halving m packs b twice, unless the same thread takes both halves; halving n reads a twice. */
         bool can_halve_m = t->m_block > t->rows, can_halve_n = t->n_block > width;

@@ -54,8 +54,11 @@ static void write_params(Writer *w, const Step *step, int set) {
 /* Each call has a block of its own, so that its lists share the stack with those of the others. */
 static void write_step(Writer *w, const Step *step) {
     const char **places = w->e->places;
-    const Slot *output = &w->plan->slots.at[step->slots.at[0]];
-    if (output->base != NONE) write_copy(w, places[step->slots.at[0]], places[output->base], output->bytes);
+    FOR(i, step->outputs) {
+        const Slot *output = &w->plan->slots.at[step->slots.at[i]];
+        if (output->base != NONE)
+            write_copy(w, places[step->slots.at[i]], places[output->base], output->bytes);
+    }
     FOR(set, step_sets(step)) {
         text_add(&w->text, "  { %s((void *[]){", (const char *)map_get(&w->names, step->kernel));
         FOR(id, step_buffers(step))

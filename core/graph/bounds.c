@@ -51,6 +51,7 @@ static Bounds of_node(const Node *node) {
     case OP_CONST: return (Bounds){node->arg.value.i, node->arg.value.i};
     case OP_PARAM: return node->dtype == INDEX ? (Bounds){node->arg.min, node->arg.max} : either;
     case OP_RANGE:
+    case OP_TRIP:
     case OP_COUNTER:
     case OP_LANE: return (Bounds){0, greater(0, (Wide)src[0]->max - 1)};
     case OP_NEG: return (Bounds){-(Wide)src[0]->max, -(Wide)src[0]->min};

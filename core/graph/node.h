@@ -33,7 +33,7 @@ typedef struct Node {
     /* Derived from it */
     int64_t min, max; /* of an index or a bool; for a tuple of sizes, `max` is the most elements */
     uint64_t loops;   /* a bit for each range that the value changes with */
-    int level;        /* the depth of the innermost open loop that it needs */
+    int level;        /* the depth of the innermost open loop that it needs; before that, a trip's loop */
     bool vector;
     bool traced; /* depends on an input of a recording */
     uint64_t hash;
@@ -106,6 +106,21 @@ Node *range(Graph *g, int id, Node *size, bool ordered);
 static inline uint64_t loop_bit(const Node *loop) { return (uint64_t)1 << loop->arg.id; }
 static inline int64_t trips(const Node *loop) { return loop->src[0]->max; } /* at most */
 static inline int innermost_id(uint64_t loops) { return loops ? 63 - __builtin_clzll(loops) : -1; }
+
+/* A loop runs for each block of rows of each matrix in a batch. Blocks that are equal modulo `runs` come in
+ * order, and the rest in any order or all at once. */
+typedef struct Trips {
+    int64_t batch, blocks, runs;
+} Trips;
+typedef enum { BATCH_TRIP, BLOCK_TRIP } TripKind;
+static inline Arg loop_arg(Trips t) { return (Arg){.min = t.batch, .max = t.blocks, .id = (int32_t)t.runs}; }
+static inline Trips loop_trips(const Node *loop) {
+    return (Trips){loop->arg.min, loop->arg.max, loop->arg.id};
+}
+
+/* Buffer ids besides a kernel's. Scratch memory is a CPU thread's own, or shared by a GPU's group of
+ * threads. What is too large for a group goes in the spill, which is device memory for the whole launch. */
+enum { SCRATCH = -1, SPILL = -2 };
 
 static inline int ndim(const Node *tensor) { return tensor->shape->count; }
 static inline Node *size_of(const Node *tensor, int dim) { return tensor->shape->src[dim]; }

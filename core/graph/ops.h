@@ -17,7 +17,9 @@ enum {
 
 /* op, name, sources, dtypes of the operands, flags, cost in simple instructions.
  * A KERNEL whose `id` is 1 may round the factors of a contraction to TF32.
- * A PARAM that is an index lies in `min`..`max`, which is what makes a size or an offset symbolic. */
+ * A PARAM that is an index lies in `min`..`max`, which is what makes a size or an offset symbolic.
+ * A sum may leave out a term that CAUSAL has zeroed, even if its other factor is not finite.
+ * The kernels of STAGES share the buffers, and `value` bytes of scratch memory. */
 // clang-format off
 #define OPS(X)                                                                                               \
     X(CONST,   "const",   0, ANY_KIND, 0, 0) /* `value` */                                                   \
@@ -65,6 +67,7 @@ enum {
     X(EMPTY,   "empty",   0, ANY_KIND, 0, 0) /* a base that writes will cover */                             \
     X(HOLE,    "hole",    0, ANY_KIND, 0, 0) /* stands for the base in a view */                             \
     X(IOTA,    "iota",    0, NUMBERS,  0, 0)                                                                 \
+    X(CAUSAL,  "causal",  0, KIND_BOOL, 0, 0) /* column <= row + columns - rows; see below */                \
     X(RESHAPE, "reshape", 1, ANY_KIND, MOVEMENT, 0)                                                          \
     X(PERMUTE, "permute", 1, ANY_KIND, MOVEMENT, 0) /* by `order` */                                         \
     X(EXPAND,  "expand",  1, ANY_KIND, MOVEMENT, 0)                                                          \
@@ -80,6 +83,8 @@ enum {
     X(ARGSORT, "argsort", 1, KIND_UNSIGNED, 0, 0) /* along dim `id`, stable and ascending */                 \
     X(WRITE,   "write",   3, ANY_KIND, 0, 0) /* base, value, a view of a hole; put, or added by `combine` */ \
     X(STORED,  "stored",  1, ANY_KIND, 0, 0) /* never fused into its readers */                              \
+    X(LOOPED,  "looped",  2, ANY_KIND, MOVEMENT, 0) /* a write, all of its loop's: done for every trip */    \
+    X(TRIP,    "trip",    1, ANY_KIND, 0, 0) /* 0 to size - 1 in loop `id`, of the TripKind `min` */         \
     /* Kernels, whose values are single elements. A loop's `id` is greater than those of the loops around it. */ \
     X(RANGE,   "range",   1, ANY_KIND, 0, 0) /* 0 to size - 1, in order if `ordered` */                      \
     X(LOAD,    "load",    2, ANY_KIND, 0, 1) /* index, gate: from buffer `id`, or zero if the gate is shut */\
@@ -88,6 +93,7 @@ enum {
     X(SORTED,  "sorted",  2, KIND_UNSIGNED, 0, 100) /* key, loop: the trip whose key has this trip's rank */ \
     X(STORE,   "store",   3, ANY_KIND, 0, 1) /* index, value, loops: to buffer `id`, put or by `combine` */  \
     X(KERNEL,  "kernel",  VARIADIC, ANY_KIND, 0, 0) /* stores; those of equal loops follow all their loads */\
+    X(STAGES,  "stages",  VARIADIC, ANY_KIND, 0, 0) /* kernels, run in turn for every trip of a loop */      \
     /* Programs, whose values are elements or vectors */                                                     \
     X(COUNTER, "counter", 1, ANY_KIND, 0, 0) /* of the open loop at depth `id` */                            \
     X(LANE,    "lane",    1, ANY_KIND, 0, 0) /* the vector 0 to size - 1 */                                  \

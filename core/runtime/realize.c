@@ -99,7 +99,7 @@ static void realize_on(Context *ctx, Device *device, Nodes roots) {
         step_launch(device, plan, step, memory, params[t], step->is_long, NULL);
         if (step->is_long) settle_outputs(ctx, run, plan, step, false);
         EACH(slot, step->slots) drop_if_done(ctx, run, plan, *slot, t);
-        drop_if_done(ctx, run, plan, plan->slots.at[step->slots.at[0]].base, t);
+        FOR(i, step->outputs) drop_if_done(ctx, run, plan, plan->slots.at[step->slots.at[i]].base, t);
         sweep(ctx);
     }
     /* What is left is empty, or turned out to equal an input or another root. */

@@ -93,8 +93,9 @@ void step_launch(Device *device, const Plan *plan, const Step *step, void *const
                  const Number *params, bool may_stop, Series *series) {
     Context *ctx = device->ctx;
     double start = ctx->settings.debug >= 2 ? seconds_now() : 0;
-    int output = step->slots.at[0], base = plan->slots.at[output].base;
-    if (base != NONE && memory[base] != memory[output]) {
+    FOR(i, step->lengths.count ? 0 : step->outputs) {
+        int output = step->slots.at[i], base = plan->slots.at[output].base;
+        if (base == NONE || memory[base] == memory[output]) continue;
         if (series) device->backend->submit(device, series);
         device->backend->copy(device, memory[output], memory[base], plan->slots.at[output].bytes, ON_DEVICE);
     }

@@ -79,7 +79,18 @@ Node *find_contraction(Graph *g, Node *root) {
     return (own & a & ~b) && (own & b & ~a) ? sum : NULL;
 }
 
+static Cost cost_of_stages(Graph *g, const Node *kernel) {
+    Cost total = {0};
+    double blocks = (double)loop_trips(kernel).batch * (double)loop_trips(kernel).blocks;
+    FOR(i, kernel->count) {
+        Cost cost = kernel_cost(g, kernel->src[i]);
+        total = (Cost){total.work + blocks * cost.work, total.flops + blocks * cost.flops};
+    }
+    return total;
+}
+
 Cost kernel_cost(Graph *g, Node *kernel) {
+    if (kernel->op == OP_STAGES) return cost_of_stages(g, kernel);
     Cost cost = {0};
     Loops loops = loops_under(g, kernel);
     Nodes nodes = walk_all(g->arena, kernel);
@@ -98,6 +109,10 @@ static void add_trips(Text *text, const char *before, const Node *nest) {
 }
 
 const char *kernel_name(Graph *g, Node *kernel) {
+    if (kernel->op == OP_STAGES)
+        return arena_format(g->arena, "blocks %" PRId64 "x%" PRId64 " in %d stages #%04x",
+                            loop_trips(kernel).batch, loop_trips(kernel).blocks, kernel->count,
+                            (unsigned)(kernel->hash & 0xFFFF));
     Nodes reductions = walk_find(g->arena, kernel, OP_OVER);
     Text text = {.arena = g->arena};
     text_add(&text, find_contraction(g, kernel) ? "contract" : reductions.count ? "reduce" : "map");

@@ -9,6 +9,7 @@ enum { SMALLEST_BATCH = 3, MOST_ARGUMENTS = 4096 };
 static Node *only_loop(const Step *step) { return kernel_loops(step->kernel)->src[0]; }
 
 static bool can_wait(Graph *g, const Plan *plan, const Step *step, const bool *is_read) {
+    if (step->kernel->op == OP_STAGES) return false;
     FOR(i, step->outputs) {
         const Slot *slot = &plan->slots.at[step->slots.at[i]];
         if (is_read[step->slots.at[i]] || !slot->is_root || slot->base != NONE) return false;
@@ -82,8 +83,5 @@ void batch_steps(Graph *g, Plan *plan) {
         else if (t == LAST(*batches[t]))
             steps[count++] = join(g, plan, batches[t]);
     }
-    FOR(t, count) retain(steps[t].kernel);
-    EACH(step, plan->steps) release(g->ctx, step->kernel);
-    FOR(t, count) plan->steps.at[t] = steps[t];
-    plan->steps.count = count;
+    replace_steps(g->ctx, plan, steps, count);
 }

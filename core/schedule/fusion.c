@@ -164,6 +164,9 @@ static void survey(Fusion *f) {
         if (n->op == OP_GATHER && !info_of(f, n)->is_place) store_for_lookup(f, n->src[0]);
         if (n->op == OP_WRITE) store_inner_positions(f, n->src[2]);
         if (n->op == OP_WRITE && n->src[0]->op != OP_EMPTY) store_whole(f, n->src[0]);
+        FOR(i, n->level && n->shape ? n->count : 0) /* a loop reads the rest of the graph from memory */
+            if (n->src[i]->shape && !n->src[i]->level && n->op != OP_WRITE && !info_of(f, n)->is_place)
+                store_for_lookup(f, n->src[i]);
         if (needs_own_kernel(n)) info_of(f, n)->must_store = true;
     }
     EACH(node, f->walk->nodes) {

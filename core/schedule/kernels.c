@@ -25,11 +25,10 @@ int slot_add(Planner *p, Node *tensor) {
 
 static Slot *slot_at(const Builder *b, int slot) { return &b->p->plan->slots.at[slot]; }
 
-/* Numbers are handed out in order of first use, so that kernels that do the same are the same. */
-static int number_in(Builder *b, Ints *list, int value) {
+int number_in(Plan *plan, Ints *list, int value) {
     FOR(i, list->count)
         if (list->at[i] == value) return i;
-    PUSH(&b->p->plan->arena, *list, value);
+    PUSH(&plan->arena, *list, value);
     return list->count - 1;
 }
 
@@ -37,8 +36,8 @@ static Node *value_at(Builder *b, Node *tensor, Place place);
 
 static Node *load(Builder *b, Node *tensor, int slot, const Place *place) {
     Node *offset = place_offset(b->g, tensor, slot_at(b, slot)->order, place);
-    return MAKE(b->g, .op = OP_LOAD, .dtype = tensor->dtype, .arg.id = number_in(b, &b->step.slots, slot),
-                SOURCES(offset, place->gate));
+    return MAKE(b->g, .op = OP_LOAD, .dtype = tensor->dtype,
+                .arg.id = number_in(b->p->plan, &b->step.slots, slot), SOURCES(offset, place->gate));
 }
 
 /* Positions are clamped, so that not even a bad one that is about to be refused reads outside a buffer. */
@@ -76,6 +75,9 @@ static Node *compute(Builder *b, Node *tensor, const Place *place) {
     case OP_CONST:
     case OP_PARAM: return MAKE(g, .op = tensor->op, .dtype = tensor->dtype, .arg = tensor->arg);
     case OP_IOTA: return cast(g, tensor->dtype, place->index[0]);
+    case OP_CAUSAL:
+        return FORMULA(g, "j <= i + k - q", .i = place->index[0], .j = place->index[1],
+                       .q = size_of(tensor, 0), .k = size_of(tensor, 1));
     case OP_STORED: return value_at(b, tensor->src[0], *place);
     case OP_GATHER: return value_at(b, tensor->src[0], place_gathered(b, tensor, *place));
     case OP_REDUCE: return over(b, tensor, place);
@@ -141,7 +143,7 @@ static Node *number_params(Builder *b, Node *kernel) {
     Nodes params = walk_find(b->g->arena, kernel, OP_PARAM), numbered = {0};
     EACH(param, params) {
         Node recipe = **param;
-        recipe.arg.id = number_in(b, &b->step.params, recipe.arg.id);
+        recipe.arg.id = number_in(b->p->plan, &b->step.params, recipe.arg.id);
         PUSH(b->g->arena, numbered, node_make(b->g, &recipe));
     }
     return substitute(b->g, kernel, params.count, params.at, numbered.at);

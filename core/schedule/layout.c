@@ -13,11 +13,22 @@ static bool has_windows(Graph *g, Node *operand) {
     return loops_volume(&loops, load->src[0]->loops) > (double)load->src[0]->max + 1;
 }
 
-/* Packing windows would copy each element once for every tap, so the other operand is the one in vectors. */
+static double volume_of(Graph *g, Node *operand) {
+    Loops loops = loops_under(g, operand);
+    return loops_volume(&loops, operand->loops);
+}
+
+/* The operand in vectors is packed. That would copy windows once for every tap, and a whole matrix once for
+ * every block of a loop. */
+static bool resists_packing(Graph *g, const Node *tensor, Node *operand, Node *other) {
+    return tensor->level ? volume_of(g, operand) > volume_of(g, other)
+                         : has_windows(g, operand) && !has_windows(g, other);
+}
+
 static void rank_contraction(Graph *g, const Node *tensor, const Place *place, Node *sum, double *keys) {
     Node *const *operands = sum->src[0]->src;
     FOR(side, 2) {
-        if (!has_windows(g, operands[side]) || has_windows(g, operands[!side])) continue;
+        if (!resists_packing(g, tensor, operands[side], operands[!side])) continue;
         FOR(dim, ndim(tensor))
             keys[dim] = !(loops_of(place, dim) & operands[!side]->loops & ~operands[side]->loops);
     }

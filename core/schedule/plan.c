@@ -78,13 +78,22 @@ static void add_roots(Planner *p, Nodes roots) {
 }
 
 /* Ties each slot to the node whose value it holds, where the rules left one. */
-static void note_positions(Planner *p, const Walk *original, const Map *copies, const Map *prepared) {
+static void note_positions(Planner *p, const Walk *original, const Map *copies, const Map *blocked,
+                           const Map *prepared) {
     FOR(position, original->nodes.count) {
-        const Node *node = original->nodes.at[position];
-        int slot = node->shape ? slot_of(p, map_get(prepared, map_get(copies, node))) : NONE;
+        const Node *node = map_get(copies, original->nodes.at[position]);
+        node = node->shape ? map_get(prepared, blocked->count ? map_get(blocked, node) : node) : NULL;
+        int slot = node ? slot_of(p, node->op == OP_LOOPED ? node->src[0] : node) : NONE;
         if (slot != NONE && p->plan->slots.at[slot].position == NONE)
             p->plan->slots.at[slot].position = position;
     }
+}
+
+void replace_steps(Context *ctx, Plan *plan, const Step *steps, int count) {
+    FOR(t, count) retain(steps[t].kernel);
+    EACH(step, plan->steps) release(ctx, step->kernel);
+    FOR(t, count) plan->steps.at[t] = steps[t];
+    plan->steps.count = count;
 }
 
 static void note_long_steps(Graph *g, Plan *plan) {
@@ -101,20 +110,21 @@ void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *ori
     Graph *g = graph_scratch(&ctx->scratch);
     Planner p = {.g = g, .plan = plan, .traits = traits};
     plan->replayed = request->replayed;
-    Map copies = copy_graph(g, original), prepared = {0};
+    Map copies = copy_graph(g, original), blocked = {0}, prepared = {0};
     Nodes roots = {0};
-    EACH(root, request->roots) {
-        Node *tensor = rewrite(g, traits.is_wide ? &wide_prepare_pass : &prepare_pass,
-                               map_get(&copies, *root), &prepared);
-        PUSH(g->arena, roots, tensor);
-        map_put(g->arena, &p.row_major, tensor, tensor);
+    EACH(root, request->roots) PUSH(g->arena, roots, map_get(&copies, *root));
+    if (!traits.has_groups) compute_by_blocks(g, roots, &blocked);
+    EACH(root, roots) {
+        *root = rewrite(g, traits.is_wide ? &wide_prepare_pass : &prepare_pass, *root, &prepared);
+        map_put(g->arena, &p.row_major, *root, *root);
     }
     Walk walk = walk_in_running_order(g, request, original, roots);
     add_inputs(&p, request, original, &walk);
     Groups groups = fuse(g, &walk, roots, request->replayed, traits);
     EACH(group, groups) kernel_add(&p, *group);
     add_roots(&p, roots);
-    note_positions(&p, original, &copies, &prepared);
+    note_positions(&p, original, &copies, &blocked, &prepared);
+    join_loops(g, plan, &walk, groups);
     batch_steps(g, plan);
     note_long_steps(g, plan);
     memory_plan(g->arena, plan, request);

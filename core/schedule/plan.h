@@ -1,9 +1,11 @@
 /* The scheduler: from a graph of tensors to a plan, which is a list of kernels over numbered buffers.
  *
+ *   blocks.c    attention, as loops over blocks of rows, with slices.c for their bodies
  *   prepare.c   rules on tensors, which leave only what the rest knows how to index
  *   fusion.c    which values are stored, and by which kernel
  *   kernels.c   each kernel's expression, with indexing.c for movements and layout.c for its outputs
  *   loops.c     each kernel's loops, split, ordered and merged
+ *   looping.c   the kernels of each loop over blocks, joined into one
  *   batch.c     like element-wise kernels, joined into one launch
  *   memory.c    which buffers share memory
  *
@@ -69,7 +71,7 @@ static inline int step_buffers(const Step *step) {
 
 /* The slot that is the kernel's buffer `id` in one set. */
 static inline int step_slot(const Step *step, int set, int id) {
-    int outputs = step->kernel->count, inputs = step_buffers(step) - outputs;
+    int outputs = step->outputs / step_sets(step), inputs = step_buffers(step) - outputs;
     return step->slots.at[id < outputs ? set * outputs + id : step->outputs + set * inputs + id - outputs];
 }
 

@@ -149,7 +149,8 @@ static int64_t runs_wanted(const Node *reduce) {
     enum { MOST_RUNS = 32, SHORTEST_RUN = 512, LEAST_WORK = 1 << 16, MOST_PARTIAL_SUMS = 1 << 20 };
     int64_t results = numel(reduce), work = numel(reduce->src[0]), length = work / results;
     int64_t enough_results = is_contraction(reduce) ? 1 << 17 : reduces_rows(reduce) ? 8 : 1 << 10;
-    if (results >= enough_results || work < LEAST_WORK || length < (int64_t)4 * SHORTEST_RUN) return 1;
+    if (reduce->level || results >= enough_results || work < LEAST_WORK || length < (int64_t)4 * SHORTEST_RUN)
+        return 1;
     return min64(min64(MOST_RUNS, length / SHORTEST_RUN), MOST_PARTIAL_SUMS / results);
 }
 

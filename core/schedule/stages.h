@@ -13,6 +13,10 @@ static inline bool widens_half(const Node *x) {
     return x->op == OP_CAST && x->dtype == FLOAT32 && is_kind(x->src[0]->dtype, KIND_HALF);
 }
 
+/* Puts in place of `roots` a graph with loops. `images` gets what stands for each node, if any has changed.
+ */
+void compute_by_blocks(Graph *g, Nodes roots, Map *images);
+
 /* Which element of a tensor is read: an index for each dim, which need be valid only where `gate` holds. */
 typedef struct Place {
     Node *index[MAX_DIMS];
@@ -62,6 +66,10 @@ typedef struct Planner {
     Map row_major; /* the tensors that have no choice of layout */
 } Planner;
 
+/* Numbers are handed out in order of first use, so that kernels that do the same are the same. */
+int number_in(Plan *plan, Ints *list, int value);
+/* There must be no more of them than the plan has. */
+void replace_steps(Context *ctx, Plan *plan, const Step *steps, int count);
 int slot_add(Planner *p, Node *tensor);
 static inline int slot_of(const Planner *p, const Node *tensor) {
     return (int)(intptr_t)map_get(&p->slots, tensor) - 1;
@@ -72,5 +80,7 @@ void kernel_add(Planner *p, const Group *group);
 /* The order of dims that suits a tensor whose element at `place` is `value`. */
 uint64_t layout_choose(Graph *g, const Node *tensor, const Place *place, Node *value);
 Node *loops_normalize(Graph *g, Node *kernel);
+/* `groups` are those of the plan's steps. */
+void join_loops(Graph *g, Plan *plan, const Walk *walk, Groups groups);
 void batch_steps(Graph *g, Plan *plan);
 void memory_plan(Arena *arena, Plan *plan, const Request *request);

@@ -139,6 +139,9 @@ LG_API int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int n
                    double value, bool literal);
 /* 0, 1, ..., count - 1. */
 LG_API int lg_iota(lg_context *ctx, lg_handle *out, int device, int dtype, int64_t count);
+/* Bools that are true up to the diagonal that ends in the last element. A term that they zero may be left out
+ * of a sum, whatever it is multiplied by. */
+LG_API int lg_causal_mask(lg_context *ctx, lg_handle *out, int device, int64_t rows, int64_t columns);
 /* Uniform uint64 values. The stream advances at this call, and at each replay of it. */
 LG_API int lg_random_bits(lg_context *ctx, lg_handle *out, int device, int ndim, const int64_t *shape);
 LG_API int lg_seed(lg_context *ctx, uint64_t seed); /* an error in a recording */

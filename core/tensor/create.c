@@ -50,6 +50,12 @@ int lg_iota(lg_context *ctx, lg_handle *out, int device, int dtype, int64_t coun
     return made(ctx, out, cast(ctx->graph, dtype, iota(ctx->graph, &like)));
 }
 
+int lg_causal_mask(lg_context *ctx, lg_handle *out, int device, int64_t rows, int64_t columns) {
+    ENTER(ctx);
+    Node like = described(ctx, device, BOOL, 2, (int64_t[]){rows, columns});
+    return made(ctx, out, leaf_like(ctx->graph, numel(&like) ? OP_CAUSAL : OP_CONST, &like, (Arg){0}));
+}
+
 /* The stream is a count of the numbers drawn so far, each of which is the seed and its own number, hashed. */
 int lg_random_bits(lg_context *ctx, lg_handle *out, int device, int ndim, const int64_t *shape) {
     ENTER(ctx);

@@ -128,6 +128,7 @@ _Bool lg_loan_ended(const lg_reference *loan);
 int lg_full(lg_context *ctx, lg_handle *out, int device, int dtype, int ndim, const int64_t *shape, double value,
   _Bool literal);
 int lg_iota(lg_context *ctx, lg_handle *out, int device, int dtype, int64_t count);
+int lg_causal_mask(lg_context *ctx, lg_handle *out, int device, int64_t rows, int64_t columns);
 int lg_random_bits(lg_context *ctx, lg_handle *out, int device, int ndim, const int64_t *shape);
 int lg_seed(lg_context *ctx, uint64_t seed);
 int lg_unary(lg_context *ctx, lg_handle *out, int op, const lg_handle *a);

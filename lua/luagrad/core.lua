@@ -143,6 +143,11 @@ function core.iota(count, dtype, device)
   return make.lg_iota(device_code[device], dtype_code[dtype], count)
 end
 
+---Which keys each query may see, where the last goes with the last. Sums may skip the terms that it zeroes.
+function core.causal_mask(queries, keys, device)
+  return make.lg_causal_mask(device_code[device], queries, keys)
+end
+
 function core.random_bits(shape, device)
   return make.lg_random_bits(device_code[device], #shape, sizes(shape))
 end

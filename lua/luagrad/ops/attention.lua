@@ -6,7 +6,6 @@ local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
 local operands = require("luagrad.operands")
 local options = require("luagrad.options")
-local positions = require("luagrad.positions")
 local shapes = require("luagrad.shapes")
 
 ---@class luagrad.Tensor
@@ -19,7 +18,7 @@ local Tensor = require("luagrad.tensor")
 ---@field scale? number by default, 1 over the square root of the queries' last size
 ---@field enable_gqa? boolean each head of the keys and values serves several neighbouring heads of the queries
 
-local ZERO, MINUS_INFINITY, format = operands.ZERO, operands.MINUS_INFINITY, shapes.format
+local ZERO, ONE, MINUS_INFINITY, format = operands.ZERO, operands.ONE, operands.MINUS_INFINITY, shapes.format
 
 local attention_options = options.define({
   attn_mask = { check.tensor },
@@ -45,9 +44,7 @@ local function share_heads(t, heads)
 end
 
 local function hide_future(scores)
-  local queries, keys = scores:size(-2), scores:size(-1)
-  local last_seen = positions.along(2, 1, queries, scores.device) + (keys - queries)
-  return positions.along(2, 2, keys, scores.device):le(last_seen):where(scores, MINUS_INFINITY)
+  return core.causal_mask(scores:size(-2), scores:size(-1), scores.device):where(scores, MINUS_INFINITY)
 end
 
 local function apply_mask(scores, mask)
@@ -57,10 +54,13 @@ local function apply_mask(scores, mask)
   return mask.dtype == "bool" and mask:where(scores, MINUS_INFINITY) or scores + mask
 end
 
--- A query that may look at nothing gets zeros, where softmax would give NaN.
-local function softmax_or_zeros(scores)
-  local is_blind = core.reduce("max", scores:detach(), { scores.ndim }):eq(MINUS_INFINITY)
-  return is_blind:where(ZERO, is_blind:where(ZERO, scores):softmax())
+-- A softmax's numerators and their sum, to divide by once there are fewer values. A query that may look at nothing
+-- gets zeros, where softmax would give NaN.
+local function softmax_parts(scores, may_be_blind)
+  local largest = core.reduce("max", scores:detach(), { scores.ndim })
+  local weights = (scores - (may_be_blind and largest:eq(MINUS_INFINITY):where(ZERO, largest) or largest)):exp()
+  local total = core.reduce("add", weights, { scores.ndim })
+  return weights, may_be_blind and total:eq(ZERO):where(ONE, total) or total
 end
 
 ---For each of these queries, the mean of the values, weighted by the softmax of its dot products with their keys.
@@ -82,7 +82,7 @@ function Tensor:scaled_dot_product_attention(key, value, opts)
   local scores = operands.as_floats(self):matmul(key:transpose(-2, -1)) * scale
   scores = given.is_causal and hide_future(scores) or scores
   scores = given.attn_mask and apply_mask(scores, given.attn_mask) or scores
-  local may_be_blind = given.attn_mask or given.is_causal and self:size(-2) > key:size(-2)
-  local weights = may_be_blind and softmax_or_zeros(scores) or scores:softmax()
-  return core.convert(weights:dropout(given.dropout_p):matmul(value), dtypes.floating(self.dtype))
+  local may_be_blind = given.attn_mask or key:size(-2) < (given.is_causal and self:size(-2) or 1)
+  local weights, total = softmax_parts(scores, may_be_blind)
+  return core.convert(weights:dropout(given.dropout_p):matmul(value) / total, dtypes.floating(self.dtype))
 end

@@ -1,0 +1,294 @@
+/* Attention by blocks. Scores are a contraction that is much larger than its operands, and that has a maximum
+ * taken along its rows. Where only sums of what follows from them are wanted, those sums are computed for a
+ * block of rows at a time, and the whole of the scores is never stored.
+ *
+ * Each sum becomes a write of one block's part, in a graph that depends on the trips of a loop. Sums that do
+ * not wait for one another share a loop. So a gradient's three share one, which computes the scores again.
+ * looping.c later makes a loop's kernels into one. */
+#include "graph/shape.h"
+#include "schedule/slices.h"
+
+enum {
+    FEWEST_SCORES = 1 << 17, /* any fewer stay in the cache anyway */
+    BLOCK_ROWS = 32,
+    FEWEST_TASKS = 4,
+    TASKS = 64,
+    TASKS_THAT_ADD = 8, /* since each of a batch's keeps sums of its own */
+};
+
+typedef struct Mark {
+    Node *wide;   /* a large contraction that it follows from, element by element */
+    Node *scores; /* those that it is computed along with, in every loop that needs it */
+    bool is_sum;  /* of such a tensor: what a loop gives */
+    int phase;    /* it waits for loops of each earlier phase */
+    bool waits;   /* for one of its own phase too */
+    bool is_scores, refused, needed;
+} Mark;
+
+/* Which dims of a sum's terms are cut. The rows are the dim that is summed over, or else the columns are. */
+typedef struct Cut {
+    Node *sum;
+    uint32_t batch;
+    int rows, columns;
+} Cut;
+
+typedef struct Loop {
+    Node *scores;
+    int phase;
+    int64_t batch, rows;
+    LIST(Cut) cuts;
+} Loop;
+
+typedef struct Blocker {
+    Slicer slicer;
+    const Walk *walk;
+    Mark *marks;
+    LIST(Loop *) loops;
+    const Loop *loop; /* being sliced */
+    bool is_trial, failed;
+    Walk rebuilt;
+    Map *images;
+} Blocker;
+
+static Mark *mark_of(const Blocker *b, const Node *node) { return &b->marks[walk_position(b->walk, node)]; }
+static bool is_inner(const Mark *mark) { return mark->scores && !mark->is_sum; }
+static Node *operand_of(const Node *contraction, int i) { return contraction->src[0]->src[i]->src[0]; }
+
+/* Finding the loops */
+
+static bool is_wide(const Node *tensor) {
+    return can_slice(tensor) && is_contraction(tensor) && numel(tensor) >= FEWEST_SCORES &&
+           numel(tensor) >= numel(operand_of(tensor, 0)) + numel(operand_of(tensor, 1));
+}
+
+static bool find_scores(Blocker *b) {
+    bool found = false;
+    EACH(at, b->walk->nodes) {
+        Node *node = *at, *wide = NULL;
+        FOR(i, node->count) wide = wide ? wide : mark_of(b, node->src[i])->wide;
+        if (wide && node->op == OP_REDUCE && node->arg.combine == OP_MAX)
+            found = mark_of(b, wide)->is_scores = true;
+        if (wide && numel(wide) == numel(node) && can_slice(node)) mark_of(b, node)->wide = wide;
+        if (is_wide(node)) mark_of(b, node)->wide = node;
+    }
+    return found;
+}
+
+static void mark_node(Blocker *b, Node *node) {
+    Mark *mark = mark_of(b, node);
+    bool slices = can_slice(node), reduces = node->op == OP_REDUCE;
+    Node *const *src = is_contraction(node) ? node->src[0]->src : node->src;
+    int count = is_contraction(node) ? 2 : node->count;
+    *mark = (Mark){.wide = mark->wide, .is_scores = mark->is_scores, .refused = mark->refused};
+    FOR(i, count) {
+        const Mark *source = mark_of(b, src[i]);
+        if (slices && !mark->scores && is_inner(source)) mark->scores = source->scores;
+        mark->phase = (int)max64(mark->phase, source->phase + (source->waits && (reduces || !slices)));
+    }
+    /* A maximum is never kept: its gradient looks for it among scores whose last bits it must share. */
+    mark->is_sum = mark->waits = mark->scores && reduces && node->arg.combine == OP_ADD;
+    if (mark->is_scores && !mark->refused && !mark->scores) mark->scores = node;
+    FOR(i, mark->scores ? 0 : count)
+        mark->waits |= mark_of(b, src[i])->waits && mark_of(b, src[i])->phase == mark->phase;
+}
+
+/* Slicing */
+
+static Node *image_of(Blocker *b, Node *node) {
+    Graph *g = b->slicer.g;
+    int done = b->rebuilt.nodes.count;
+    walk_add(g->arena, &b->rebuilt, node);
+    for (Node **next = b->rebuilt.nodes.at + done; done++ < b->rebuilt.nodes.count; next++)
+        if (!map_get(b->images, *next))
+            map_put(g->arena, b->images, *next, node_rebuild(g, *next, b->images));
+    return map_get(b->images, node);
+}
+
+/* Whether the box is a block of rows, of one matrix. */
+static bool is_block(const Blocker *b, const Node *tensor, const Box *box) {
+    int long_dims = 0, row_dims = 0;
+    FOR(i, ndim(tensor)) {
+        long_dims += box->size[i]->max > 1;
+        row_dims += box->start[i] == b->slicer.first_row && box->size[i] == b->slicer.rows;
+    }
+    return long_dims == 2 && row_dims;
+}
+
+static Node *computed_ahead(Slicer *s, Node *tensor, const Box *box) {
+    Blocker *b = (Blocker *)s;
+    Mark *mark = mark_of(b, tensor);
+    bool is_due = is_inner(mark) || (mark->waits && mark->phase == b->loop->phase);
+    b->failed |= s->depth > DEEPEST_SLICE || (mark->scores == tensor && !is_block(b, tensor, box));
+    if (b->failed) return tensor;
+    if (is_due || (can_slice(tensor) && numel(tensor) >= numel(b->loop->scores))) return NULL;
+    mark->needed = true;
+    return b->is_trial ? tensor : image_of(b, tensor);
+}
+
+static bool adds_up_rows(const Cut *cut) { return size_of(cut->sum, cut->rows)->max == 1; }
+
+static Node *trip(Graph *g, int loop, TripKind kind, int64_t count) {
+    return simplify(g, MAKE(g, .op = OP_TRIP, .dtype = INDEX, .arg = {.id = loop, .min = kind},
+                            SOURCES(integer(g, count))));
+}
+
+/* Starts on a loop's body, and gives the loop's trips. */
+static void open_loop(Blocker *b, const Loop *loop, int number, Node **batch, Node **block) {
+    Graph *g = b->slicer.g;
+    *batch = trip(g, number, BATCH_TRIP, loop->batch);
+    *block = trip(g, number, BLOCK_TRIP, ceil_div(loop->rows, BLOCK_ROWS));
+    Node *first = simplify(g, times(g, *block, BLOCK_ROWS));
+    b->slicer = (Slicer){.g = g,
+                         .first_row = first,
+                         .rows = simplify(g, piece_length(g, integer(g, loop->rows), BLOCK_ROWS, first)),
+                         .ahead = computed_ahead};
+    b->loop = loop;
+    b->failed = false;
+}
+
+/* One trip's part of a sum, and in `box` where in the sum that goes. */
+static Node *part_of_sum(Slicer *s, const Cut *cut, Node *batch, Box *box) {
+    Graph *g = s->g;
+    Node *terms = cut->sum->src[0];
+    *box = whole_box(g, terms);
+    for (int i = ndim(terms); i--;) {
+        if (!(cut->batch >> i & 1)) continue;
+        box->start[i] = simplify(g, mod(g, batch, box->size[i]));
+        batch = idiv(g, batch, box->size[i]);
+        box->size[i] = integer(g, 1);
+    }
+    box->start[cut->rows] = s->first_row;
+    box->size[cut->rows] = s->rows;
+    drop_hidden(s, terms, box, cut->columns, OP_ADD);
+    terms = slice(s, terms, *box);
+    int summed = adds_up_rows(cut) ? cut->rows : cut->columns;
+    box->start[summed] = integer(g, 0);
+    box->size[summed] = integer(g, 1);
+    return node_make(g, recipe_reduce(g, OP_ADD, terms, tuple(g, ndim(terms), box->size)));
+}
+
+/* The columns are the dim that is summed over, and the rows the last that only the scores have. */
+static bool find_cut(const Blocker *b, Node *sum, Cut *cut) {
+    Node *terms = sum->src[0], *scores = terms, *other = NULL;
+    if (is_contraction(sum)) {
+        int side = is_inner(mark_of(b, terms->src[1]));
+        scores = operand_of(sum, side);
+        other = operand_of(sum, !side);
+    }
+    *cut = (Cut){.sum = sum, .rows = NONE, .columns = NONE};
+    FOR(i, ndim(sum)) {
+        if (size_of(sum, i) != size_of(terms, i)) {
+            if (cut->columns != NONE) return false;
+            cut->columns = i;
+        } else if (size_of(scores, i)->max > 1) {
+            cut->batch |= 1U << i;
+            if (!other || size_of(other, i)->max == 1) cut->rows = i;
+        }
+    }
+    if (cut->rows != NONE) cut->batch &= ~(1U << cut->rows);
+    return cut->rows != NONE;
+}
+
+static bool try_cut(Blocker *b, Cut cut) {
+    Graph *g = b->slicer.g;
+    const Mark *mark = mark_of(b, cut.sum);
+    Node *terms = cut.sum->src[0], *batch, *block;
+    Loop wanted = {mark->scores, mark->phase, .batch = 1, .rows = size_of(terms, cut.rows)->max},
+         *loop = NULL;
+    FOR(i, ndim(terms)) wanted.batch *= cut.batch >> i & 1 ? size_of(terms, i)->max : 1;
+    if (wanted.batch * ceil_div(wanted.rows, BLOCK_ROWS) < FEWEST_TASKS) return false;
+    open_loop(b, &wanted, 1, &batch, &block);
+    part_of_sum(&b->slicer, &cut, batch, &(Box){0});
+    if (b->failed) return false;
+    EACH(other, b->loops) {
+        const Loop *l = *other;
+        if (l->scores == wanted.scores && l->phase == wanted.phase && l->batch == wanted.batch &&
+            l->rows == wanted.rows)
+            loop = *other;
+    }
+    if (!loop) PUSH(g->arena, b->loops, loop = arena_copy(g->arena, &wanted, sizeof wanted));
+    PUSH(g->arena, loop->cuts, cut);
+    return true;
+}
+
+static bool put_in_loop(Blocker *b, Node *sum) {
+    Cut cut;
+    return find_cut(b, sum, &cut) &&
+           (try_cut(b, cut) || try_cut(b, (Cut){sum, cut.batch, cut.columns, cut.rows}));
+}
+
+/* False if some scores turn out to be needed whole, and so are best left as they are. */
+static bool find_loops(Blocker *b, Nodes roots) {
+    bool settled = true;
+    b->loops.count = 0;
+    EACH(node, b->walk->nodes) mark_node(b, *node);
+    EACH(root, roots) mark_of(b, *root)->needed = true;
+    for (int i = b->walk->nodes.count; i--;) {
+        Node *node = b->walk->nodes.at[i];
+        const Mark *mark = &b->marks[i];
+        if (!mark->needed || (mark->is_sum && put_in_loop(b, node))) continue;
+        if (mark->scores) mark_of(b, mark->scores)->refused = true, settled = false;
+        FOR(j, node->count) mark_of(b, node->src[j])->needed = true;
+    }
+    return settled;
+}
+
+/* Building the loops */
+
+/* Tasks run at once, so where they add up rows each has a part of the tensor to itself. */
+static Node *write_part(Slicer *s, const Cut *cut, Node *batch, Node *run, int64_t runs) {
+    Graph *g = s->g;
+    Box box;
+    Node *part = part_of_sum(s, cut, batch, &box), like = *cut->sum;
+    bool adds = adds_up_rows(cut);
+    if (adds) {
+        like.shape = shape_with(g, like.shape, cut->rows, integer(g, runs));
+        box.start[cut->rows] = run;
+    }
+    Node *base = leaf_like(g, adds ? OP_CONST : OP_EMPTY, &like, (Arg){0});
+    Node *write = recipe_on(g, OP_WRITE, like.shape, base, part,
+                            shrink_to(g, leaf_like(g, OP_HOLE, &like, (Arg){0}), &box));
+    write->arg.combine = adds ? OP_ADD : OP_NONE;
+    return node_make(g, write);
+}
+
+static void build_loop(Blocker *b, const Loop *loop, int number) {
+    Graph *g = b->slicer.g;
+    int64_t tasks = TASKS;
+    EACH(cut, loop->cuts)
+        if (adds_up_rows(cut)) tasks = TASKS_THAT_ADD;
+    int64_t blocks = ceil_div(loop->rows, BLOCK_ROWS), runs = min64(blocks, ceil_div(tasks, loop->batch));
+    Node *batch, *block;
+    open_loop(b, loop, number, &batch, &block);
+    Nodes writes = {0};
+    EACH(cut, loop->cuts)
+        PUSH(g->arena, writes,
+             write_part(&b->slicer, cut, batch, simplify(g, mod(g, block, integer(g, runs))), runs));
+    Node *all = MAKE(g, .op = OP_TUPLE, .dtype = VOID, .device = loop->scores->device, .src = writes.at,
+                     .count = writes.count);
+    FOR(i, writes.count) {
+        Node *sum = loop->cuts.at[i].sum,
+             *done = recipe_on(g, OP_LOOPED, writes.at[i]->shape, writes.at[i], all, NULL);
+        done->arg = loop_arg((Trips){loop->batch, blocks, runs});
+        map_put(g->arena, b->images, sum,
+                node_make(g, recipe_reduce(g, OP_ADD, node_make(g, done), sum->shape)));
+    }
+}
+
+void compute_by_blocks(Graph *g, Nodes roots, Map *images) {
+    Walk walk = {0};
+    EACH(root, roots) walk_add(g->arena, &walk, *root);
+    Blocker b = {.slicer.g = g,
+                 .walk = &walk,
+                 .marks = NEW(g->arena, Mark, walk.nodes.count),
+                 .is_trial = true,
+                 .images = images};
+    if (!find_scores(&b)) return;
+    while (!find_loops(&b, roots)) {
+    }
+    b.is_trial = false;
+    for (int phase = 0, built = 0; built < b.loops.count; phase++)
+        EACH(loop, b.loops)
+            if ((*loop)->phase == phase) build_loop(&b, *loop, ++built);
+    EACH(root, roots) *root = image_of(&b, *root);
+}

@@ -1,0 +1,82 @@
+/* Makes the steps of each loop that blocks.c built into one step, whose kernel has theirs as its stages. What
+ * they pass to one another moves to scratch memory, of which each thread has its own. */
+#include "schedule/stages.h"
+
+enum { ALIGNMENT = 64 };
+
+typedef struct Joiner {
+    Graph *g;
+    Plan *plan;
+    Step step;
+    int64_t *offsets; /* by slot: one more than its place in scratch memory, or 0 */
+    int64_t scratch_bytes;
+} Joiner;
+
+static Node *renumbered(Joiner *j, const Step *stage, Node *node, const Map *images) {
+    Graph *g = j->g;
+    Node *src[node->count + 1], recipe = *node;
+    FOR(i, node->count) src[i] = map_get(images, node->src[i]);
+    recipe.src = src;
+    if (node->op == OP_TRIP) recipe.arg.id = 1;
+    if (node->op == OP_PARAM)
+        recipe.arg.id = number_in(j->plan, &j->step.params, stage->params.at[node->arg.id]);
+    if (node->op == OP_LOAD || node->op == OP_STORE) {
+        int slot = stage->slots.at[node->arg.id];
+        DType dtype = node->op == OP_LOAD ? node->dtype : node->src[1]->dtype;
+        recipe.arg.id = j->offsets[slot] ? SCRATCH : number_in(j->plan, &j->step.slots, slot);
+        if (j->offsets[slot])
+            src[0] = plus(g, src[0], j->offsets[slot] / ALIGNMENT * (ALIGNMENT / dtypes[dtype].bytes));
+    }
+    return node_make(g, &recipe);
+}
+
+static Node *stage_kernel(Joiner *j, const Step *stage) {
+    Map images = {0};
+    Nodes nodes = walk_all(j->g->arena, stage->kernel);
+    EACH(node, nodes) map_put(j->g->arena, &images, *node, renumbered(j, stage, *node, &images));
+    return simplify(j->g, map_get(&images, stage->kernel));
+}
+
+static void place_outputs(Joiner *j, const Step *stage, const Group *group) {
+    FOR(i, stage->outputs) {
+        int slot = stage->slots.at[i];
+        if (group->outputs.at[i].tensor->op == OP_WRITE) {
+            j->step.outputs = number_in(j->plan, &j->step.slots, slot) + 1;
+        } else {
+            j->offsets[slot] = j->scratch_bytes + 1;
+            j->scratch_bytes += round_up(j->plan->slots.at[slot].bytes, ALIGNMENT);
+        }
+    }
+}
+
+static Step join_stages(Joiner j, Groups groups, const Ints *steps, const Node *looped) {
+    Graph *g = j.g;
+    Nodes stages = {0};
+    EACH(t, *steps) place_outputs(&j, &j.plan->steps.at[*t], groups.at[*t]);
+    EACH(t, *steps) PUSH(g->arena, stages, stage_kernel(&j, &j.plan->steps.at[*t]));
+    Arg arg = looped->arg;
+    arg.value.i = j.scratch_bytes;
+    Node *kernel = MAKE(g, .op = OP_STAGES, .dtype = VOID, .device = looped->device, .arg = arg,
+                        .src = stages.at, .count = stages.count);
+    j.step.kernel = graph_import(g->ctx->graph, kernel);
+    return j.step;
+}
+
+void join_loops(Graph *g, Plan *plan, const Walk *walk, Groups groups) {
+    int count = 0, most = plan->steps.count + 1; /* each loop has a step */
+    Node **looped = NEW(g->arena, Node *, most);
+    Ints *members = NEW(g->arena, Ints, most);
+    EACH(node, walk->nodes)
+        if ((*node)->op == OP_LOOPED) looped[(*node)->src[1]->level] = *node;
+    FOR(t, groups.count) PUSH(g->arena, members[groups.at[t]->outputs.at[0].tensor->level], t);
+    Joiner fresh = {.g = g, .plan = plan, .offsets = NEW(g->arena, int64_t, plan->slots.count)};
+    Step *steps = NEW(g->arena, Step, most);
+    FOR(t, groups.count) {
+        int loop = groups.at[t]->outputs.at[0].tensor->level;
+        if (!loop)
+            steps[count++] = plan->steps.at[t];
+        else if (t == LAST(members[loop]))
+            steps[count++] = join_stages(fresh, groups, &members[loop], looped[loop]);
+    }
+    replace_steps(g->ctx, plan, steps, count);
+}
