@@ -58,7 +58,8 @@ struct lg_context {
     struct Graph *graph;
     struct RuleCache *rules;
     struct Runtime *runtime;
-    struct Recording *recording; /* the one being made, if any */
+    struct Recording *recording;   /* the one being made, if any */
+    struct Checkpoint *checkpoint; /* the innermost open one, if any */
     struct Background *background;
     struct Pack *_Atomic packs; /* of kernels; the background reads its foreground's */
     uint64_t seed, draws;

@@ -15,7 +15,8 @@ static Node *fold_elementwise(Graph *g, const Node *recipe) {
 }
 
 static bool moves_nothing(const Node *recipe) {
-    if (recipe->shape != recipe->src[0]->shape || recipe->op == OP_LOOPED) return false;
+    if (recipe->shape != recipe->src[0]->shape || recipe->op == OP_LOOPED || recipe->op == OP_AFTER)
+        return false;
     if (recipe->op == OP_PERMUTE) return recipe->arg.order == order_identity(ndim(recipe));
     return recipe->op != OP_FLIP || !recipe->arg.id;
 }

@@ -76,6 +76,7 @@ enum {
     X(PAD,     "pad",     2, ANY_KIND, MOVEMENT, 0) /* x, offsets */                                         \
     X(WINDOW,  "window",  3, ANY_KIND, MOVEMENT, 0) /* x, strides, dilations */                              \
     X(SPREAD,  "spread",  3, ANY_KIND, MOVEMENT, 0) /* for each position, the taps that cover it */          \
+    X(AFTER,   "after",   2, ANY_KIND, MOVEMENT, 0) /* x itself, read once a tuple of tensors is stored */   \
     X(FOLD,    "fold",    3, NUMBERS,  0, 0) /* the sum of those: the window's adjoint */                    \
     X(GATHER,  "gather",  2, ANY_KIND, 0, 4) /* x, positions along dim `id` */                               \
     X(REDUCE,  "reduce",  1, ORDERED,  0, 0) /* each dim that shrinks, in equal runs, by `combine` */        \

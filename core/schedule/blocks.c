@@ -68,7 +68,7 @@ static bool find_scores(Blocker *b) {
         FOR(i, node->count) wide = wide ? wide : mark_of(b, node->src[i])->wide;
         if (wide && node->op == OP_REDUCE && node->arg.combine == OP_MAX)
             found = mark_of(b, wide)->is_scores = true;
-        if (wide && numel(wide) == numel(node) && can_slice(node)) mark_of(b, node)->wide = wide;
+        if (wide && can_slice(node) && numel(wide) == numel(node)) mark_of(b, node)->wide = wide;
         if (is_wide(node)) mark_of(b, node)->wide = node;
     }
     return found;

@@ -138,6 +138,13 @@ static void store_inner_positions(Fusion *f, const Node *view) {
         if (view->src[0]->op == OP_GATHER) store_for_lookup(f, view->src[0]->src[1]);
 }
 
+/* Stores a tensor, or what it is a view of, at its own turn, so that what it is made from can die then. */
+static void store_in_turn(Fusion *f, Node *tensor) {
+    while (op_is(tensor->op, MOVEMENT) && tensor->op != OP_SHRINK && !info_of(f, tensor)->must_store)
+        tensor = tensor->src[0];
+    if (under_movements(tensor)->count) store_whole(f, tensor);
+}
+
 /* A later plan may look for a maximum among the values that it was taken from, as its gradient does. Computed
  * again, by another tier or in another order, a function or a sum could differ in its last bit and never
  * match. */
@@ -167,6 +174,8 @@ static void survey(Fusion *f) {
         FOR(i, n->level && n->shape ? n->count : 0) /* a loop reads the rest of the graph from memory */
             if (n->src[i]->shape && !n->src[i]->level && n->op != OP_WRITE && !info_of(f, n)->is_place)
                 store_for_lookup(f, n->src[i]);
+        if (n->op == OP_AFTER) store_in_turn(f, n->src[0]);
+        FOR(i, n->op == OP_AFTER ? n->src[1]->count : 0) store_in_turn(f, n->src[1]->src[i]);
         if (needs_own_kernel(n)) info_of(f, n)->must_store = true;
     }
     EACH(node, f->walk->nodes) {

@@ -241,6 +241,13 @@ LG_API int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *val
 LG_API int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x,
                          const lg_handle *slope);
 
+/* Checkpoints, which nest. What is computed between begin and end is computed again for its gradients. */
+
+LG_API int lg_checkpoint_begin(lg_context *ctx);
+/* Names the results, just before the end. */
+LG_API int lg_checkpoint_keep(lg_context *ctx, int count, const lg_handle *const *results);
+LG_API void lg_checkpoint_end(lg_context *ctx);
+
 /* Recording. Nothing runs between begin and end, and every write is undone at the end: replay to get the
  * results. Recordings do not nest. Tensors made before the recording are bound by identity, and their grads
  * through them. One made inside is of no use afterwards if it depends on any of those or on an argument. */

@@ -1,15 +1,26 @@
 /* Entry points for gradients: the walk back along the tape, and the grads of leaves. */
 #include "runtime/runtime.h"
-#include "tensor/tensor.h"
+#include "tensor/checkpoint.h"
 
 #include <stdlib.h>
 
 typedef LIST(Tape *) Tapes;
 
+/* An entry's gradient so far. */
+typedef struct Sum {
+    Value value;             /* has no node until something adds to it; halves are added up in float32 */
+    DType dtype;             /* of its parts */
+    bool is_wanted, matters; /* the caller wants it, or one that is derived from it */
+    bool is_spent;           /* it has been passed on to the entry's inputs */
+    bool is_fresh;
+} Sum;
+
 typedef struct Backward {
     Context *ctx;
-    Tapes entries; /* the latest first */
-    Map gradients; /* from an entry to a Value, whose node is NULL until something adds to it */
+    Tapes entries;     /* the latest first */
+    Map sums;          /* by entry */
+    Map reruns;        /* by checkpoint */
+    LIST(Sum *) fresh; /* those that have grown since the last rerun began */
 } Backward;
 
 static int latest_first(const void *left, const void *right) {
@@ -17,28 +28,97 @@ static int latest_first(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
+static Sum *sum_of(const Backward *b, const Tape *tape) { return tape ? map_get(&b->sums, tape) : NULL; }
+
 static void reach(Backward *b, Tape *tape, uint64_t earliest) {
     Arena *arena = &b->ctx->scratch;
-    if (!tape || tape->made < earliest || map_get(&b->gradients, tape)) return;
-    map_put(arena, &b->gradients, tape, NEW(arena, Value, 1));
+    if (!tape || tape->made < earliest || sum_of(b, tape)) return;
+    map_put(arena, &b->sums, tape, NEW(arena, Sum, 1));
     PUSH(arena, b->entries, tape);
 }
 
 static Value gradient_of(const Backward *b, const Tape *tape) {
-    const Value *gradient = tape ? map_get(&b->gradients, tape) : NULL;
-    return gradient ? *gradient : (Value){0};
+    const Sum *sum = sum_of(b, tape);
+    return sum && sum->value.node ? value_cast(b->ctx, sum->value, sum->dtype) : (Value){0};
+}
+
+static Value wide_sum(Context *ctx, Value a, Value b) {
+    return value_apply(ctx, OP_ADD, VOID, (Value[]){value_widen(ctx, a), value_widen(ctx, b)});
 }
 
 static void add_to(Backward *b, const Tape *tape, Value part) {
-    Value *sum = tape && part.node ? map_get(&b->gradients, tape) : NULL;
-    if (sum) *sum = sum->node ? value_apply(b->ctx, OP_ADD, VOID, (Value[]){*sum, part}) : part;
+    Sum *sum = part.node ? sum_of(b, tape) : NULL;
+    if (!sum) return;
+    sum->value = sum->value.node ? wide_sum(b->ctx, sum->value, part) : part;
+    sum->dtype = part.node->dtype;
+    if (!sum->is_fresh) PUSH(&b->ctx->scratch, b->fresh, sum);
+    sum->is_fresh = true;
+}
+
+/* The gradients that a rerun waits for: the one that it is for, and all that were left over on the way there.
+ * With those stored, nothing needs the values of the rerun before it. */
+static Nodes gradients_due(Backward *b, const Sum *own) {
+    Nodes due = {0};
+    EACH(sum, b->fresh) {
+        (*sum)->is_fresh = false;
+        bool is_left_over = (*sum)->is_wanted || ((*sum)->matters && !(*sum)->is_spent);
+        if (is_left_over && *sum != own) PUSH(&b->ctx->scratch, due, (*sum)->value.node);
+    }
+    b->fresh.count = 0;
+    PUSH(&b->ctx->scratch, due, own->value.node);
+    return due;
+}
+
+/* NULL where the values are the entry's own: outside any checkpoint, or while that is still open. */
+static Rerun *rerun_of(Backward *b, const Checkpoint *checkpoint, const Sum *sum) {
+    if (!checkpoint || checkpoint->is_open) return NULL;
+    Rerun *rerun = map_get(&b->reruns, checkpoint);
+    if (rerun) return rerun;
+    rerun = NEW(&b->ctx->scratch, Rerun, 1);
+    rerun->checkpoint = checkpoint;
+    rerun->outer = rerun_of(b, checkpoint->outer, sum);
+    rerun->after = gradients_due(b, sum);
+    map_put(&b->ctx->scratch, &b->reruns, checkpoint, rerun);
+    return rerun;
+}
+
+static Derivation derivation_of(Backward *b, Tape *tape, bool tracked) {
+    Context *ctx = b->ctx;
+    Rerun *rerun = rerun_of(b, tape->checkpoint, sum_of(b, tape));
+    if (!rerun) return (Derivation){tape, tape->recipe, tape->result, tracked};
+    Node *recipe = arena_copy(&ctx->scratch, tape->recipe, sizeof *recipe);
+    recipe->src = NEW(&ctx->scratch, Node *, recipe->count);
+    FOR(i, recipe->count) recipe->src[i] = rerun_node(ctx, rerun, tape->recipe->src[i]);
+    return (Derivation){tape, recipe, rerun_node(ctx, rerun, tape->result), tracked};
 }
 
 /* How far back to go. */
 typedef struct {
+    Tapes wanted; /* none stands for every leaf's */
     uint64_t earliest;
     const Tape *oldest; /* of the entries that are wanted, so that nothing behind it matters */
 } Extent;
+
+static Backward survey(Context *ctx, Tape *last, Extent extent) {
+    Backward b = {.ctx = ctx};
+    reach(&b, last, extent.earliest);
+    FOR(i, b.entries.count)
+        FOR(j, b.entries.at[i]->count) reach(&b, b.entries.at[i]->inputs[j], extent.earliest);
+    if (b.entries.count) qsort(b.entries.at, b.entries.count, sizeof(Tape *), latest_first);
+    EACH(entry, extent.wanted)
+        if (sum_of(&b, *entry)) sum_of(&b, *entry)->is_wanted = true;
+    for (int i = b.entries.count; i--;) {
+        const Tape *tape = b.entries.at[i];
+        Sum *sum = sum_of(&b, tape);
+        sum->is_wanted |= !extent.wanted.count && tape->kind == TAPE_LEAF;
+        sum->matters = sum->is_wanted;
+        FOR(j, tape->count) {
+            const Sum *input = sum_of(&b, tape->inputs[j]);
+            sum->matters |= input && input->matters;
+        }
+    }
+    return b;
+}
 
 static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed, Extent extent,
                           bool tracked) {
@@ -50,17 +130,16 @@ static Backward propagate(Call *call, const lg_handle *y, const lg_handle *seed,
     if (first.node->shape != node->shape || first.node->dtype != node->dtype)
         fail(ctx, "the gradient does not fit");
 
-    Backward b = {.ctx = ctx};
-    reach(&b, last, extent.earliest);
-    FOR(i, b.entries.count)
-        FOR(j, b.entries.at[i]->count) reach(&b, b.entries.at[i]->inputs[j], extent.earliest);
-    if (b.entries.count) qsort(b.entries.at, b.entries.count, sizeof(Tape *), latest_first);
+    Backward b = survey(ctx, last, extent);
     add_to(&b, last, tracked ? first : untracked(first.node));
     EACH(entry, b.entries) {
         Tape *tape = *entry;
-        if (!gradient_of(&b, tape).node || tape == extent.oldest) continue;
+        Sum *sum = sum_of(&b, tape);
+        if (!sum->value.node || tape == extent.oldest || tape->kind == TAPE_LEAF) continue;
         Value *parts = NEW(&ctx->scratch, Value, tape->count);
-        tape_derive(ctx, tape, gradient_of(&b, tape), tracked, parts);
+        Derivation derivation = derivation_of(&b, tape, tracked);
+        tape_derive(ctx, &derivation, gradient_of(&b, tape), parts);
+        sum->is_spent = true;
         FOR(i, tape->count) add_to(&b, tape->inputs[i], parts[i]);
     }
     return b;
@@ -166,15 +245,17 @@ int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const l
     ENTER(ctx);
     Call call = call_on(ctx);
     Tape **wanted = NEW(&ctx->scratch, Tape *, count);
-    Extent extent = {.earliest = UINT64_MAX};
+    Extent extent = {.wanted = {wanted, count, count}, .earliest = UINT64_MAX};
     FOR(i, count) {
         wanted[i] = tensor_history(ctx, tensor_of(ctx, inputs[i]));
         if (wanted[i]) extend_to(&extent, inputs[i]->tensor, wanted[i]);
     }
     Backward b = propagate(&call, y, seed, extent, !ctx->state.no_grad);
     Tensor **gradients = NEW(&ctx->scratch, Tensor *, count);
-    FOR(i, count)
-        if (gradient_of(&b, wanted[i]).node) gradients[i] = tensor_new(ctx, gradient_of(&b, wanted[i]));
+    FOR(i, count) {
+        Value gradient = gradient_of(&b, wanted[i]);
+        if (gradient.node) gradients[i] = tensor_new(ctx, gradient);
+    }
     FOR(i, count)
         if (gradients[i]) handle_set(ctx, outs[i], gradients[i]);
     return leave(ctx);

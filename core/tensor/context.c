@@ -26,6 +26,7 @@ void context_retain(Context *ctx) { ctx->users++; }
 void context_release(Context *ctx) {
     if (--ctx->users) return;
     lg_record_cancel(ctx);
+    while (ctx->checkpoint) lg_checkpoint_end(ctx);
     background_close(ctx);
     runtime_close(ctx);
     release(ctx, ctx->packs);

@@ -137,17 +137,17 @@ static Value through_write(Context *ctx, const Node *write, int operand, Value g
     return value_write(ctx, g, untracked(const_like(ctx->graph, write->src[1], 0)), write->src[2], OP_NONE);
 }
 
-static Names names_for(Context *ctx, Tape *tape, Value g, bool tracked) {
+static Names names_for(Context *ctx, const Derivation *d, Value g) {
     Names names = {.ctx = ctx};
-    FOR(i, min64(tape->count, 2))
-        name(&names, "xy" [i], (Value) { tape->recipe->src[i], tracked ? tape->inputs[i] : NULL });
-    name(&names, 'z', (Value){tape->result, tracked ? tape : NULL});
+    FOR(i, min64(d->tape->count, 2))
+        name(&names, "xy" [i], (Value) { d->recipe->src[i], d->tracked ? d->tape->inputs[i] : NULL });
+    name(&names, 'z', (Value){d->result, d->tracked ? d->tape : NULL});
     name(&names, 'g', g);
     return names;
 }
 
-static Value through_op(Context *ctx, Tape *tape, int operand, Value g, bool tracked) {
-    const Node *op = tape->recipe;
+static Value through_op(Context *ctx, const Derivation *d, int operand, Value g) {
+    const Node *op = d->recipe;
     switch (op->op) {
     case OP_CAST: return value_cast(ctx, g, op->src[0]->dtype);
     case OP_RESHAPE: return back_by(ctx, OP_RESHAPE, op, g);
@@ -164,9 +164,9 @@ static Value through_op(Context *ctx, Tape *tape, int operand, Value g, bool tra
     case OP_SCAN: return through_scan(ctx, op, g);
     default: break;
     }
-    Names names = names_for(ctx, tape, g, tracked);
+    Names names = names_for(ctx, d, g);
     if (op->op == OP_REDUCE) return through_reduce(&names, op->arg.combine);
-    return evaluate(&names, tape->kind == TAPE_SLOPE ? "g * y" : formula_for(op->op, operand));
+    return evaluate(&names, d->tape->kind == TAPE_SLOPE ? "g * y" : formula_for(op->op, operand));
 }
 
 static void through_concatenate(Context *ctx, const Tape *tape, Value g, Value *gradients) {
@@ -181,7 +181,8 @@ static void through_concatenate(Context *ctx, const Tape *tape, Value g, Value *
     }
 }
 
-void tape_derive(Context *ctx, Tape *tape, Value gradient, bool tracked, Value *gradients) {
+void tape_derive(Context *ctx, const Derivation *d, Value gradient, Value *gradients) {
+    const Tape *tape = d->tape;
     switch (tape->kind) {
     case TAPE_LEAF: break;
     case TAPE_SEVERED:
@@ -190,9 +191,9 @@ void tape_derive(Context *ctx, Tape *tape, Value gradient, bool tracked, Value *
              "history is, or detach the tensor");
     case TAPE_CONCATENATE: through_concatenate(ctx, tape, gradient, gradients); break;
     case TAPE_TRANSFER: gradients[0] = value_transfer(ctx, gradient, tape->recipe->src[0]->device); break;
-    case TAPE_SLOPE: gradients[0] = through_op(ctx, tape, 0, gradient, tracked); break;
+    case TAPE_SLOPE: gradients[0] = through_op(ctx, d, 0, gradient); break;
     case TAPE_OP:
         FOR(i, tape->count)
-            if (tape->inputs[i]) gradients[i] = through_op(ctx, tape, i, gradient, tracked);
+            if (tape->inputs[i]) gradients[i] = through_op(ctx, d, i, gradient);
     }
 }

@@ -25,6 +25,8 @@ int lg_record_begin(lg_context *ctx) {
     r->arena.ctx = ctx;
     r->began = ++ctx->clock;
     r->no_grad = ctx->state.no_grad;
+    r->suspended = ctx->checkpoint;
+    ctx->checkpoint = NULL;
     ctx->recording = retain(r);
     return leave(ctx);
 }
@@ -159,6 +161,8 @@ static void restore(Context *ctx, Binding *b) {
 void lg_record_cancel(lg_context *ctx) {
     Recording *r = ctx->recording;
     if (!r) return;
+    while (ctx->checkpoint) lg_checkpoint_end(ctx);
+    ctx->checkpoint = r->suspended;
     EACH(b, r->bindings) restore(ctx, b);
     EACH(check, r->checks) release(ctx, check->worst);
     ctx->recording = NULL;

@@ -49,6 +49,7 @@ typedef struct Recording {
     Arena arena;
     uint64_t began, draws;
     bool no_grad;
+    struct Checkpoint *suspended; /* the one that was open, which a replay has no part in */
     int arguments;
     LIST(Binding) bindings;
     LIST(Check) checks;          /* the first roots */

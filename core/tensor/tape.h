@@ -23,6 +23,7 @@ typedef struct Tape {
     Node *recipe, *result;  /* a view has no result, and a hole for its source */
     struct lg_tensor *leaf; /* not counted: the tensor clears it when it goes */
     bool outlived_leaf;
+    struct Checkpoint *checkpoint; /* the innermost that was open, if any */
     int count;
     struct Tape *inputs[]; /* the history of each source, or NULL */
 } Tape;
@@ -49,6 +50,8 @@ Value value_make(Context *ctx, const Node *recipe, Value x);
 /* Element-wise, on operands of one shape. `to` is VOID unless the op converts. */
 Value value_apply(Context *ctx, Op op, DType to, const Value *operands);
 Value value_cast(Context *ctx, Value x, DType to);
+/* Halves as float32, and anything else as it is. */
+Value value_widen(Context *ctx, Value x);
 Value value_broadcast(Context *ctx, Value x, Node *shape);
 /* A reduce, scan or fold of `x`, which stands in for the recipe's first source. */
 Value value_combine(Context *ctx, const Node *recipe, Value x);
@@ -63,6 +66,13 @@ Node *part_offsets(Context *ctx, const Node *whole, const Node *part, int dim, i
 /* An index that kernels receive rather than have compiled in. */
 Node *index_param(Graph *g, int64_t value, int64_t most);
 
-/* derivative.c: the gradient of each input that has a history, given the result's. With `tracked` the
- * gradients have histories too. */
-void tape_derive(Context *ctx, Tape *tape, Value gradient, bool tracked, Value *gradients);
+/* An entry, and the nodes to take its derivative at: its own, or a checkpoint's copies of them. */
+typedef struct Derivation {
+    Tape *tape;
+    const Node *recipe;
+    Node *result;
+    bool tracked; /* the gradients have histories too */
+} Derivation;
+
+/* derivative.c: the gradient of each input that has a history, given the result's. */
+void tape_derive(Context *ctx, const Derivation *d, Value gradient, Value *gradients);

@@ -2,6 +2,7 @@
 
 #include "graph/walk.h"
 #include "runtime/runtime.h"
+#include "tensor/checkpoint.h"
 
 /* In ticks of the context's clock, of which an op takes a few. This bounds the size of a lazy graph. */
 enum { LONGEST_UNREAD = 8192, BYTES_IN_A_TICK = 8192 };
@@ -131,6 +132,7 @@ static Node *seen_through(Context *ctx, Tensors line, Node *node) {
 static Node *owners_value(Context *ctx, const Tensor *owner) {
     if (owner->freed) fail(ctx, "the tensor has been freed");
     if (owner->value->traced && !recording_owns(ctx, owner)) fail_escaped(ctx);
+    checkpoint_note_read(ctx, owner);
     return owner->value;
 }
 
@@ -161,7 +163,7 @@ Tape *tensor_history(Context *ctx, Tensor *tensor) {
 /* Work that a read has passed over would be done again for every later read that needs it. */
 void tensor_flush(Context *ctx, Tensor *tensor) {
     Tensor *owner = owner_of(tensor);
-    if (ctx->recording || !owners_value(ctx, owner)->count) return;
+    if (ctx->recording || !owners_value(ctx, owner)->count || checkpoint_owns(ctx, owner)) return;
     if (owner->unread_since <= ctx->last_read || ctx->clock - owner->unread_since > LONGEST_UNREAD)
         realize(ctx, (Nodes){&owner->value, 1, 1});
 }
@@ -213,6 +215,7 @@ Write write_prepare(Context *ctx, Tensor *target, Value value, uint64_t unread_s
         fail(ctx, "the value written has another dtype or device");
 
     Write write = {.owner = LAST(line), .unread_since = unread_since};
+    checkpoint_note_write(ctx, write.owner);
     write.node =
         after_write(ctx, line, untracked(owners_value(ctx, write.owner)), untracked(value.node)).node;
     if (write.node != write.owner->shared) write.node = unshared(ctx, write.node);

@@ -1,6 +1,6 @@
 #include "graph/walk.h"
 #include "runtime/runtime.h"
-#include "tensor/tape.h"
+#include "tensor/checkpoint.h"
 
 /* Past so many parts, a concatenation's offsets are parameters, so that parts of one size share a kernel. */
 enum { FEW_PARTS = 4 };
@@ -9,6 +9,7 @@ static void destroy_tape(Context *ctx, Object *object) {
     Tape *tape = (Tape *)object;
     release(ctx, tape->recipe);
     release(ctx, tape->result);
+    release(ctx, tape->checkpoint);
     FOR(i, tape->count) release(ctx, tape->inputs[i]);
 }
 
@@ -25,8 +26,12 @@ Tape *tape_new(Context *ctx, TapeKind kind, const Node *recipe, Node *result, in
 }
 
 Value taped(Context *ctx, TapeKind kind, const Node *recipe, Node *result, int count, Tape *const *inputs) {
-    FOR(i, is_float(result->dtype) ? count : 0)
-        if (inputs[i]) return (Value){result, tape_new(ctx, kind, recipe, result, count, inputs)};
+    FOR(i, is_float(result->dtype) ? count : 0) {
+        if (!inputs[i]) continue;
+        Tape *entry = tape_new(ctx, kind, recipe, result, count, inputs);
+        checkpoint_note_entry(ctx, entry);
+        return (Value){result, entry};
+    }
     return untracked(result);
 }
 
@@ -52,7 +57,7 @@ Value value_cast(Context *ctx, Value x, DType to) {
 }
 
 /* Halves are computed in float32 and rounded after every op, so that fusing ops changes nothing. */
-static Value widened(Context *ctx, Value x) {
+Value value_widen(Context *ctx, Value x) {
     return is_kind(x.node->dtype, KIND_HALF) ? value_cast(ctx, x, FLOAT32) : x;
 }
 
@@ -60,7 +65,7 @@ Value value_apply(Context *ctx, Op op, DType to, const Value *operands) {
     DType dtype = operands[0].node->dtype;
     if (op_is(op, CONVERTS) || !is_kind(dtype, KIND_HALF)) return elementwise(ctx, op, to, operands);
     Value wide[3] = {0};
-    FOR(i, ops[op].sources) wide[i] = widened(ctx, operands[i]);
+    FOR(i, ops[op].sources) wide[i] = value_widen(ctx, operands[i]);
     return value_cast(ctx, elementwise(ctx, op, VOID, wide), op_is(op, COMPARES) ? BOOL : dtype);
 }
 
@@ -85,7 +90,7 @@ static Node *recipe_for(Graph *g, const Node *recipe, Node *x) {
 }
 
 Value value_combine(Context *ctx, const Node *recipe, Value x) {
-    Value wide = widened(ctx, x);
+    Value wide = value_widen(ctx, x);
     return value_cast(ctx, value_make(ctx, recipe_for(ctx->graph, recipe, wide.node), wide), x.node->dtype);
 }
 
@@ -103,7 +108,7 @@ Value value_view(Context *ctx, Value x, Node *view) {
 
 Value value_write(Context *ctx, Value base, Value value, Node *view, Op combine) {
     DType dtype = base.node->dtype;
-    if (combine) base = widened(ctx, base), value = widened(ctx, value);
+    if (combine) base = value_widen(ctx, base), value = value_widen(ctx, value);
     Node *recipe = recipe_on(ctx->graph, OP_WRITE, base.node->shape, base.node, value.node, view);
     recipe->arg.combine = combine;
     Value result =

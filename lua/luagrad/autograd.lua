@@ -1,6 +1,8 @@
--- Gradients: leaves, `backward`, `lg.grad` and `lg.no_grad`. The core keeps the tape and builds the derivatives.
+-- Gradients: leaves, `backward`, `lg.grad`, `lg.no_grad` and `lg.checkpoint`. The core keeps the tape and builds the
+-- derivatives.
 
 local check = require("luagrad.check")
+local context = require("luagrad.context")
 local core = require("luagrad.core")
 local dtypes = require("luagrad.dtypes")
 local errors = require("luagrad.errors")
@@ -8,6 +10,7 @@ local lists = require("luagrad.lists")
 local native = require("luagrad.native")
 local options = require("luagrad.options")
 local shapes = require("luagrad.shapes")
+local unyielding = require("luagrad.unyielding")
 
 ---@class luagrad
 local lg = require("luagrad.namespace")
@@ -90,6 +93,54 @@ end
 ---@return any ...
 function lg.no_grad(fn, ...)
   return native.without_grad(check.callable(fn, "the first argument"), ...)
+end
+
+-- The tensors in a value and in the plain tables within it, in a fixed order.
+local function find_tensors(value, found, seen)
+  if core.is_tensor(value) then
+    found[#found + 1] = value
+  elseif type(value) == "table" and not getmetatable(value) and not seen[value] then
+    seen[value] = true
+    for _, key in ipairs(lists.sorted_keys(value)) do
+      find_tensors(value[key], found, seen)
+    end
+  end
+  return found
+end
+
+local function keep(...)
+  local results = { count = select("#", ...), ... }
+  local tensors = find_tensors(results, {}, {})
+  native.call.lg_checkpoint_keep(#tensors, native.inputs(tensors))
+  native.keep_alive(tensors)
+  return results
+end
+
+local function call_and_keep(fn, ...)
+  return keep(fn(...))
+end
+
+---Returns the results of `fn(...)`, but keeps none of the values on the way to them: a backward pass computes those
+---again when it needs them, which trades about one more forward pass for their memory. `fn` itself runs only once, so
+---its random numbers and its writes are those of a plain call. It cannot yield.
+---```lua
+---local w = lg.tensor({ 1, 2 }, { requires_grad = true })
+---local y = lg.checkpoint(function(x) return (w * x):square() end, lg.tensor(3))
+---y:sum():backward()
+---y, w.grad --> {9, 36}, {18, 36}
+---```
+---@param fn function|table such as a module
+---@param ... any
+---@return any ...
+function lg.checkpoint(fn, ...)
+  check.callable(fn, "the first argument")
+  native.call.lg_checkpoint_begin()
+  local ok, outcome = unyielding.pcall(call_and_keep, fn, ...)
+  context.C.lg_checkpoint_end(context.pointer)
+  if not ok then
+    unyielding.raise_again(outcome, "the function cannot yield")
+  end
+  return unpack(outcome, 1, outcome.count)
 end
 
 return autograd

@@ -172,6 +172,9 @@ int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const l
   const lg_handle *const *inputs);
 int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *stand_in);
 int lg_with_slope(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *x, const lg_handle *slope);
+int lg_checkpoint_begin(lg_context *ctx);
+int lg_checkpoint_keep(lg_context *ctx, int count, const lg_handle *const *results);
+void lg_checkpoint_end(lg_context *ctx);
 int lg_record_begin(lg_context *ctx);
 int lg_record_argument(lg_context *ctx, lg_handle *out, const lg_handle *argument);
 int lg_record_end(lg_context *ctx, lg_reference *out, int count, const lg_handle *const *results, _Bool defer);

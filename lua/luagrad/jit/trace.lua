@@ -10,6 +10,7 @@ local native = require("luagrad.native")
 local recording = require("luagrad.recording")
 local shortcut = require("luagrad.jit.shortcut")
 local tree = require("luagrad.jit.tree")
+local unyielding = require("luagrad.unyielding")
 
 local trace = {}
 
@@ -81,24 +82,6 @@ local function run(fn, layout, tensors)
   return result_layout, results
 end
 
--- A yield would let other code run inside the recording. Lua refuses one under a C function, and unlike a coroutine
--- of our own that leaves the caller's stack in view of errors.
-local function pcall_without_yielding(fn, ...)
-  local arguments, count = pack(...)
-  local outcome = {}
-  local _ = ("."):gsub(".", function()
-    outcome = { pcall(fn, unpack(arguments, 1, count)) }
-  end)
-  return unpack(outcome, 1, 3)
-end
-
-local function raise_again(problem)
-  if type(problem) == "string" and problem:find("attempt to yield across", 1, true) then
-    errors.raise("jit: the function cannot yield")
-  end
-  error(problem, 0)
-end
-
 local function finish(layout, result_layout, results, watches, defer)
   local reference = handles.reference()
   local status = C.lg_record_end(context.pointer, reference, #results, native.inputs(results), defer)
@@ -118,7 +101,7 @@ local function try_recording(fn, layout, tensors, tries, defer)
   local may_retry = tries < MOST_TRIES
   native.call.lg_record_begin()
   recording.start()
-  local ok, outcome, results = pcall_without_yielding(run, fn, layout, tensors)
+  local ok, outcome, results = unyielding.pcall(run, fn, layout, tensors)
   local watches = recording.stop()
   local rebound = restore_rebound_upvalues(watches)
   if ok and rebound then
@@ -132,7 +115,7 @@ local function try_recording(fn, layout, tensors, tries, defer)
       native.fail()
     end
   elseif C.lg_record_abandon(context.pointer) ~= ALIASED or not may_retry then
-    raise_again(outcome)
+    unyielding.raise_again(outcome, "jit: the function cannot yield")
   end
   recording.rewind(watches)
 end
