@@ -47,25 +47,27 @@ function Module:eval()
   return set_mode(self, false)
 end
 
-local function converted(t, convert)
-  local copy = convert(t:detach())
+local function converted(t, convert, target)
+  local copy = convert(t:detach(), target)
   if core.describe(t).was_leaf then
     copy.requires_grad = true -- so that a frozen parameter stays a parameter
     copy.requires_grad = t.requires_grad
-    copy.grad = t.grad and convert(t.grad:detach())
+    copy.grad = t.grad and convert(t.grad:detach(), target)
   end
   return copy
 end
 
--- Makes all the copies before it replaces any, so that a failure changes nothing.
-local function replace_tensors(root, is_chosen, convert)
+-- `choose(t, owner, key)` gives what to pass to `convert` beside the tensor, or false to leave it. All the copies are
+-- made before any takes its place, so that a failure changes nothing.
+local function replace_tensors(root, choose, convert)
   local copies, places, modules = {}, {}, {}
   walk.everything(root, function(node)
     modules[#modules + 1] = is_module(node) and node or nil
   end, function(t, _, owner, key)
-    if is_chosen(t) then
+    local target = choose(t, owner, key)
+    if target then
       local id = core.describe(t).id
-      copies[id] = copies[id] or converted(t, convert)
+      copies[id] = copies[id] or converted(t, convert, target)
       places[#places + 1] = { owner = owner, key = key, old = t, new = copies[id] }
     end
   end)
@@ -87,13 +89,12 @@ end
 function Module:to(device)
   device = check.device(device, "the device")
   return replace_tensors(self, function(t)
-    return t.device ~= device
-  end, function(t)
-    return t:to(device)
-  end)
+    return t.device ~= device and device
+  end, core.to_device)
 end
 
 ---Replaces every float tensor within this module by a copy of `dtype`, and returns it. Make its optimizer afterwards.
+---The running statistics of norms get at least float32, since a half float would round their small steps away.
 ---```lua
 ---nn.Linear(2, 2):cast("float64").weight.dtype --> "float64"
 ---```
@@ -103,11 +104,10 @@ function Module:cast(dtype)
   if not dtypes.is_float(check.dtype(dtype, "the dtype")) then
     errors.raise("the dtype must be a float type, not %s", dtype)
   end
-  return replace_tensors(self, function(t)
-    return t.dtype ~= dtype and dtypes.is_float(t.dtype)
-  end, function(t)
-    return t:cast(dtype)
-  end)
+  return replace_tensors(self, function(t, owner, key)
+    local target = is_module(owner) and (owner._running or {})[key] and dtypes.working(dtype) or dtype
+    return t.dtype ~= target and dtypes.is_float(t.dtype) and target
+  end, core.cast)
 end
 
 local function with_commas(count)

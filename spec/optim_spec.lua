@@ -227,12 +227,6 @@ describe("an optimizer", function()
     end
   end)
 
-  it("trains half floats, whose squared gradients would underflow", function()
-    local w = lg.ones({ 1 }, { dtype = "float16", requires_grad = true })
-    step_with(optim.Adam({ w }, { lr = 0.25 }), w, 1e-4)
-    same({ w, w.dtype }, { { 0.75 }, "float16" })
-  end)
-
   it("refuses to step parameters that the model has since replaced", function()
     local model = nn.Linear(1, 1)
     local opt = optim.SGD(model)

@@ -55,6 +55,7 @@ local function public_names()
   for _, name in ipairs({ "zero_grad", "step", "state_dict", "load_state_dict" }) do
     names["Optimizer:" .. name] = opt[name] ~= nil
   end
+  add("LossScaler:", getmetatable(lg.optim.LossScaler(opt)).class)
   add("Progress:", methods_of(lg.progress(1, { file = io.tmpfile() })))
   add("Job:", methods_of(lg.background(lg.neg, lg.ones({ 1 }, { device = "interp" }))))
   add("Jitted:", methods_of(lg.jit(print)))

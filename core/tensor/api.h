@@ -42,7 +42,8 @@ typedef struct lg_info {
     bool requires_grad; /* it is a leaf, or has a history */
     bool is_leaf;
     bool was_leaf; /* `requires_grad` has been set on it at some time */
-    double id;     /* the same for all handles of one tensor, and never reused */
+    bool has_wide_grad;
+    double id; /* the same for all handles of one tensor, and never reused */
     double shape[LG_MAX_DIMS];
 } lg_info;
 
@@ -229,8 +230,11 @@ LG_API void lg_dlpack_delete(void *managed);
 LG_API int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad);
 LG_API int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t);        /* `out` may stay empty */
 LG_API int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad); /* `grad` may be NULL */
-/* Adds into the grad of each leaf that `y` reaches. `seed` is y's own gradient; NULL stands for ones. */
-LG_API int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed);
+/* From now on, the new grads of a half float are float32. */
+LG_API int lg_widen_grad(lg_context *ctx, const lg_handle *t);
+/* Adds into the grad of each leaf that `y` reaches. `seed` is y's own gradient; NULL stands for ones. With
+ * `unscale` it is one element, by which each leaf's share is divided, and what has overflowed becomes NaN. */
+LG_API int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed, bool unscale);
 /* Gradients with a history of their own. The handle for an input that `y` does not reach stays empty. */
 LG_API int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed,
                    int count, const lg_handle *const *inputs);

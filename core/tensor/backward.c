@@ -1,4 +1,5 @@
 /* Entry points for gradients: the walk back along the tape, and the grads of leaves. */
+#include "rewrite/rewrite.h"
 #include "runtime/runtime.h"
 #include "tensor/checkpoint.h"
 
@@ -152,18 +153,39 @@ typedef struct {
 
 typedef LIST(Share) Shares;
 
+static DType grad_dtype(const Tensor *tensor) {
+    return tensor->has_wide_grad ? FLOAT32 : tensor->hole->dtype;
+}
+
+/* An infinity would pass for a large gradient, and so be clipped to a finite one. */
+static Value unscaled(Context *ctx, Value gradient, Node *scale) {
+    Graph *g = ctx->graph;
+    Node *x = value_widen(ctx, gradient).node;
+    Value divisor = untracked(cast(g, x->dtype, reshaped(g, OP_RESHAPE, scale, tuple(g, 0, NULL))));
+    divisor = value_broadcast(ctx, value_transfer(ctx, divisor, x->device), x->shape);
+    return untracked(FORMULA(g, "q = x / s; q + q * 0", .x = x, .s = divisor.node));
+}
+
 /* A leaf that has been collected gets a share too, so that the kernels do not depend on when the collector
  * ran. */
-static Shares shares_of_leaves(const Backward *b) {
+static Tensor *leaf_to_add_to(Context *ctx, const Tape *entry, const Sum *sum) {
+    if (entry->leaf) recording_notice(ctx, entry->leaf, false);
+    if (!sum->value.node) return NULL;
+    if (!entry->outlived_leaf) return entry->leaf && entry->leaf->is_leaf ? entry->leaf : NULL;
+    Tensor *leaf = tensor_new(ctx, untracked(cast(ctx->graph, sum->dtype, sum->value.node)));
+    leaf->has_wide_grad = entry->had_wide_grad;
+    return leaf;
+}
+
+static Shares shares_of_leaves(const Backward *b, Node *scale) {
+    Context *ctx = b->ctx;
     Shares shares = {0};
     EACH(entry, b->entries) {
-        Share share = {(*entry)->leaf, gradient_of(b, *entry).node};
-        if (share.leaf) recording_notice(b->ctx, share.leaf, false);
-        if ((*entry)->outlived_leaf && share.gradient) {
-            share.leaf = tensor_new(b->ctx, untracked(share.gradient));
-            share.leaf->is_leaf = true;
-        }
-        if (share.leaf && share.leaf->is_leaf && share.gradient) PUSH(&b->ctx->scratch, shares, share);
+        const Sum *sum = sum_of(b, *entry);
+        Tensor *leaf = leaf_to_add_to(ctx, *entry, sum);
+        if (!leaf) continue;
+        Value gradient = scale ? unscaled(ctx, sum->value, scale) : sum->value;
+        PUSH(&ctx->scratch, shares, (Share){leaf, value_cast(ctx, gradient, grad_dtype(leaf)).node});
     }
     return shares;
 }
@@ -199,8 +221,9 @@ static Update prepare_update(Context *ctx, Share share) {
     if (!has_grad(ctx, leaf))
         return (Update){.leaf = leaf, .grad = tensor_new(ctx, untracked(share.gradient))};
     tensor_flush(ctx, leaf->grad);
-    Value parts[] = {untracked(tensor_node(ctx, leaf->grad)), untracked(share.gradient)};
-    return (Update){.write = write_prepare(ctx, leaf->grad, value_apply(ctx, OP_ADD, VOID, parts), 0)};
+    Value sum = wide_sum(ctx, untracked(tensor_node(ctx, leaf->grad)), untracked(share.gradient));
+    return (Update){.write =
+                        write_prepare(ctx, leaf->grad, value_cast(ctx, sum, leaf->grad->hole->dtype), 0)};
 }
 
 static void commit_update(Context *ctx, Update *update) {
@@ -210,12 +233,12 @@ static void commit_update(Context *ctx, Update *update) {
     *update = (Update){0};
 }
 
-int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed) {
+int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed, bool unscale) {
     ENTER(ctx);
     Call call = call_on(ctx);
     int held = ctx->held.count;
     Backward b = propagate(&call, y, seed, (Extent){0}, false);
-    Shares shares = shares_of_leaves(&b);
+    Shares shares = shares_of_leaves(&b, unscale ? operand(&call, seed).node : NULL);
     if (!ctx->recording) compute(ctx, shares, y->tensor, held);
 
     Update *updates = NEW(&ctx->scratch, Update, shares.count);
@@ -273,6 +296,14 @@ int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, bool requires_grad
     return leave(ctx);
 }
 
+int lg_widen_grad(lg_context *ctx, const lg_handle *t) {
+    ENTER(ctx);
+    Tensor *tensor = tensor_of(ctx, t);
+    recording_notice(ctx, tensor, false);
+    tensor->has_wide_grad = is_kind(tensor->hole->dtype, KIND_HALF);
+    return leave(ctx);
+}
+
 int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t) {
     ENTER(ctx);
     Tensor *tensor = tensor_of(ctx, t);
@@ -290,7 +321,9 @@ static bool leads_to(const Tensor *grad, const Tensor *tensor) {
 int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad) {
     ENTER(ctx);
     Tensor *tensor = tensor_of(ctx, t), *given = grad ? tensor_of(ctx, grad) : NULL;
-    if (given && given->hole != tensor->hole)
+    Node like = *tensor->hole;
+    like.dtype = grad_dtype(tensor);
+    if (given && given->hole != leaf_like(ctx->graph, OP_HOLE, &like, (Arg){0}))
         fail(ctx, "a grad must have its tensor's shape, dtype and device");
     if (leads_to(given, tensor)) fail(ctx, "a tensor cannot be its own grad: clone it first");
     recording_notice_grad(ctx, tensor, true);

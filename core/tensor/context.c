@@ -157,6 +157,7 @@ int lg_describe(lg_context *ctx, const lg_handle *t, lg_info *info) {
     info->requires_grad = tensor_requires_grad(tensor);
     info->is_leaf = tensor->is_leaf;
     info->was_leaf = tensor->was_leaf;
+    info->has_wide_grad = tensor->has_wide_grad;
     info->id = (double)tensor->made;
     FOR(i, ndim(hole)) info->shape[i] = (double)size_of(hole, i)->max;
     return leave(ctx);

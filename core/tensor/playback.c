@@ -45,7 +45,7 @@ static bool is_as_recorded(const Binding *b, Tensor *const *tensors, Tensor *ten
         (b->grad == GRAD_ABSENT) != !usable_grad(tensor))
         return false;
     return tensor->hole == b->hole && tensor->is_leaf == b->is_leaf && tensor->was_leaf == b->was_leaf &&
-           tensor_requires_grad(tensor) == b->requires_grad;
+           tensor->has_wide_grad == b->has_wide_grad && tensor_requires_grad(tensor) == b->requires_grad;
 }
 
 /* Finds each binding's tensor, and says whether the recording fits them. */

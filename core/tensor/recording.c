@@ -56,6 +56,7 @@ static Binding *add_binding(Recording *r, Tensor *actual, int argument, int grad
     b->requires_grad = required_grad(r, actual);
     b->ends_as_leaf = b->is_leaf = actual->is_leaf;
     b->was_leaf = actual->was_leaf;
+    b->has_wide_grad = actual->has_wide_grad;
     return b;
 }
 
@@ -107,6 +108,7 @@ static Tensor *stand_in(Context *ctx, Tensor *actual, int argument, int grad_of)
     inside->made = actual->made;
     inside->is_leaf = actual->is_leaf;
     inside->was_leaf = actual->was_leaf;
+    inside->has_wide_grad = actual->has_wide_grad;
     Binding *b = add_binding(r, actual, argument, grad_of, NONE);
     b->input = retain(inside->value);
     bind_inside(r, b, inside);

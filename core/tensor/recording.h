@@ -21,7 +21,7 @@ typedef struct Binding {
 
     /* What has to hold for a replay to fit */
     Node *hole;
-    bool requires_grad, is_leaf, was_leaf;
+    bool requires_grad, is_leaf, was_leaf, has_wide_grad;
     GradState grad;
 
     Node *input; /* NULL if its value was not used */

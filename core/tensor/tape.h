@@ -22,7 +22,7 @@ typedef struct Tape {
     uint64_t made;          /* by the context's clock, so later than its inputs */
     Node *recipe, *result;  /* a view has no result, and a hole for its source */
     struct lg_tensor *leaf; /* not counted: the tensor clears it when it goes */
-    bool outlived_leaf;
+    bool outlived_leaf, had_wide_grad;
     struct Checkpoint *checkpoint; /* the innermost that was open, if any */
     int count;
     struct Tape *inputs[]; /* the history of each source, or NULL */

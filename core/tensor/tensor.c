@@ -26,6 +26,7 @@ static void destroy_tensor(Context *ctx, Object *object) {
     if (tensor->tape && tensor->tape->leaf == tensor) {
         tensor->tape->leaf = NULL;
         tensor->tape->outlived_leaf = tensor->is_leaf;
+        tensor->tape->had_wide_grad = tensor->has_wide_grad;
     }
     if (tensor->detached) tensor->parent->detached_views--;
     tensor_release(ctx, tensor->parent);

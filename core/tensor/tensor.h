@@ -31,6 +31,7 @@ struct lg_tensor {
     Tape *tape; /* a leaf's entry, a history of its own, or the last that was worked out for a view */
     bool is_leaf, was_leaf;
     Tensor *grad;
+    bool has_wide_grad; /* it is a half, whose new grads are float32 */
     int detached_views; /* among its references */
 
     /* recording.c's */

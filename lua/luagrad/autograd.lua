@@ -26,16 +26,16 @@ function autograd.set_requires_grad(t, requires_grad)
   core.set_requires_grad(t, requires_grad)
 end
 
-local function as_gradient_of(t, gradient)
+local function as_gradient_of(t, gradient, dtype)
   check.same_device(t, check.shaped(gradient, t.shape, "the gradient"))
-  return core.convert(gradient, t.dtype)
+  return core.convert(gradient, dtype)
 end
 
 function autograd.set_grad(t, grad)
   if type(grad) == "nil" then
     core.set_grad(t, nil)
   else
-    core.set_grad(t, as_gradient_of(t, grad))
+    core.set_grad(t, as_gradient_of(t, grad, core.describe(t).has_wide_grad and "float32" or t.dtype))
   end
 end
 
@@ -46,7 +46,7 @@ local function seed_for(y, opts)
   if not gradient and y:numel() ~= 1 then
     errors.raise("the shape is %s, not one element: sum it first, or give { gradient = t }", shapes.format(y.shape))
   end
-  return gradient and as_gradient_of(y, gradient)
+  return gradient and as_gradient_of(y, gradient, y.dtype)
 end
 
 ---Adds the gradient of this tensor into `.grad` of every leaf that it reaches.

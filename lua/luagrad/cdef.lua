@@ -63,6 +63,7 @@ struct lg_info {
   _Bool requires_grad;
   _Bool is_leaf;
   _Bool was_leaf;
+  _Bool has_wide_grad;
   double id;
   double shape[16];
 };
@@ -167,7 +168,8 @@ void lg_dlpack_delete(void *managed);
 int lg_set_requires_grad(lg_context *ctx, const lg_handle *t, _Bool requires_grad);
 int lg_get_grad(lg_context *ctx, lg_handle *out, const lg_handle *t);
 int lg_set_grad(lg_context *ctx, const lg_handle *t, const lg_handle *grad);
-int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed);
+int lg_widen_grad(lg_context *ctx, const lg_handle *t);
+int lg_backward(lg_context *ctx, const lg_handle *y, const lg_handle *seed, _Bool unscale);
 int lg_grad(lg_context *ctx, lg_handle *const *outs, const lg_handle *y, const lg_handle *seed, int count,
   const lg_handle *const *inputs);
 int lg_with_history(lg_context *ctx, lg_handle *out, const lg_handle *value, const lg_handle *stand_in);

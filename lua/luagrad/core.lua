@@ -337,8 +337,12 @@ function core.set_grad(t, grad)
   call.lg_set_grad(t, grad)
 end
 
-function core.backward(y, seed)
-  call.lg_backward(y, seed)
+function core.widen_grad(t)
+  call.lg_widen_grad(t)
+end
+
+function core.backward(y, seed, unscale)
+  call.lg_backward(y, seed, unscale or false)
 end
 
 ---@return (luagrad.Tensor|false)[] gradients false for an input that `y` does not reach

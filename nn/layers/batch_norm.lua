@@ -5,6 +5,7 @@ local devices = require("luagrad.devices")
 local errors = require("luagrad.errors")
 local lg = require("luagrad")
 local module = require("luagrad.nn.module")
+local operands = require("luagrad.operands")
 local options = require("luagrad.options")
 local parameters = require("luagrad.nn.parameters")
 local shapes = require("luagrad.shapes")
@@ -42,6 +43,7 @@ local function set_up(self, channels, given)
   end
   if given.track_running_stats then
     self.running_mean, self.running_var = lg.zeros(shape), lg.ones(shape)
+    self._running = { running_mean = true, running_var = true } -- which `cast` never makes halves
     self.num_batches_tracked = lg.zeros({}, { dtype = "int64" })
   end
 end
@@ -118,7 +120,8 @@ local function normalize_instances(self, x)
   end
   local y = x:group_norm(x:size(2), { weight = self.weight, bias = self.bias, eps = self.eps })
   if self.running_mean and #x > 0 then
-    blend(self, x:mean({ 1, 3, 4 }), x:var({ 3, 4 }):mean(1), self.momentum)
+    local wide = operands.as_floats(x)
+    blend(self, wide:mean({ 1, 3, 4 }), wide:var({ 3, 4 }):mean(1), self.momentum)
   end
   return y
 end

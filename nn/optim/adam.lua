@@ -23,11 +23,12 @@ end
 
 local function update(weight, grad, kept, scalars)
   grad = terms.decayed(grad, weight, scalars.decay)
-  local mean = terms.blend(kept.exp_avg, grad, scalars.mean_share)
-  local square = terms.blend(kept.exp_avg_sq, grad:square(), scalars.square_share)
+  kept.exp_avg = terms.blend(kept.exp_avg, grad, scalars.mean_share)
+  kept.exp_avg_sq = terms.blend(kept.exp_avg_sq, grad:square(), scalars.square_share)
   if kept.max_exp_avg_sq then
-    square = kept.max_exp_avg_sq:assign(kept.max_exp_avg_sq:maximum(square))
+    kept.max_exp_avg_sq = kept.max_exp_avg_sq:maximum(kept.exp_avg_sq)
   end
+  local mean, square = kept.exp_avg, kept.max_exp_avg_sq or kept.exp_avg_sq
   weight = scalars.shrink and weight * scalars.shrink or weight
   return weight - scalars.step_size * mean / (square:sqrt() * scalars.root_scale + scalars.eps)
 end

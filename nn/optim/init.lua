@@ -1,9 +1,10 @@
--- `lg.optim`: optimizers, learning-rate schedules and the clipping of gradients.
+-- `lg.optim`: optimizers, learning-rate schedules, and the clipping and scaling of gradients.
 
 local adam = require("luagrad.optim.adam")
 local clipping = require("luagrad.optim.clipping")
 local layerwise = require("luagrad.optim.layerwise")
 local named = require("luagrad.errors").named
+local scaling = require("luagrad.optim.scaling")
 local schedules = require("luagrad.optim.schedules")
 
 ---@class luagrad.optim
@@ -23,6 +24,7 @@ local optim = {
   one_cycle = named("one_cycle", schedules.one_cycle),
   step = named("step", schedules.step),
 
+  LossScaler = named("LossScaler", scaling.LossScaler),
   clip_grad_norm = named("clip_grad_norm", clipping.clip_grad_norm),
   clip_grad_value = named("clip_grad_value", clipping.clip_grad_value),
 }

@@ -33,9 +33,10 @@ function lars.scalars(lr, _, opts)
 end
 
 function lars.update(weight, grad, kept, scalars)
-  local size, buffer = weight:norm(), kept.momentum_buffer
+  local size = weight:norm()
   local rate = scalars.lr * trust_ratio(scalars.trust * size, terms.decayed(grad:norm(), size, scalars.decay))
-  return weight - buffer:assign(scalars.momentum * buffer + rate * terms.decayed(grad, weight, scalars.decay))
+  kept.momentum_buffer = scalars.momentum * kept.momentum_buffer + rate * terms.decayed(grad, weight, scalars.decay)
+  return weight - kept.momentum_buffer
 end
 
 ---@class luagrad.LARSOptions
@@ -89,8 +90,9 @@ function lamb.scalars(lr, step, opts)
 end
 
 function lamb.update(weight, grad, kept, scalars)
-  local mean = terms.blend(kept.exp_avg, grad, scalars.mean_share) * scalars.mean_scale
-  local root = terms.blend(kept.exp_avg_sq, grad:square(), scalars.square_share):sqrt() * scalars.root_scale
+  kept.exp_avg = terms.blend(kept.exp_avg, grad, scalars.mean_share)
+  kept.exp_avg_sq = terms.blend(kept.exp_avg_sq, grad:square(), scalars.square_share)
+  local mean, root = kept.exp_avg * scalars.mean_scale, kept.exp_avg_sq:sqrt() * scalars.root_scale
   local direction = terms.decayed(mean / (root + scalars.eps), weight, scalars.decay)
   return weight - scalars.lr * trust_ratio(weight:norm(), direction:norm()) * direction
 end

@@ -74,8 +74,8 @@ end
 
 function rule.update(weight, grad, kept, scalars, opts)
   local rows, columns = unpack(weight.shape)
-  local mean = terms.blend(kept.momentum_buffer, grad, scalars.share)
-  local direction = opts.nesterov and grad:lerp(mean, scalars.momentum) or mean
+  kept.momentum_buffer = terms.blend(kept.momentum_buffer, grad, scalars.share)
+  local direction = opts.nesterov and grad:lerp(kept.momentum_buffer, scalars.momentum) or kept.momentum_buffer
   direction = rows > columns and orthogonalize(direction:t(), opts):t() or orthogonalize(direction, opts)
   local rate = scalars.lr * RATE_FACTORS[opts.adjust_lr_fn](rows, columns)
   return weight * scalars.shrink - rate * direction:cast(weight.dtype)

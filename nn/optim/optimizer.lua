@@ -1,6 +1,6 @@
 -- What all optimizers share. Each supplies a rule: the tensors that it keeps for a parameter, the scalars that it
 -- derives from the rate and the step count, and the update. All of that is tensors, so a step can be replayed. A rule
--- sees half floats as float32, in which neither eps nor a squared gradient underflows.
+-- never sees half floats: it steps a float32 master copy, in which a small update is not rounded away.
 --
 -- As in PyTorch, a parameter counts only the steps in which it had a gradient. Nearly always that is all of them, so
 -- parameters share one count and one set of scalars until they first sit out a step.
@@ -21,10 +21,16 @@ local state = require("luagrad.nn.state")
 
 local optimizer = {}
 
+---@return boolean
+function optimizer.is_optimizer(value)
+  return type(value) == "table" and rawget(value, "_rule") ~= nil
+end
+
 ---@class luagrad.OptimizerRule
 ---@field state_names fun(opts: table): string[] of the tensors to keep, which start as zeros in the parameter's shape
 ---@field scalars fun(lr: luagrad.Tensor, step: luagrad.Tensor, opts: table): table numbers, 0-d tensors, or false
----@field update fun(weight, grad, kept: table, scalars: table, opts: table): luagrad.Tensor gives the new weight
+---@field update fun(weight, grad, kept: table, scalars: table, opts: table): luagrad.Tensor gives the new weight, and
+---writes to the kept tensors by setting the fields of `kept`
 ---@field has_sums? boolean whether the update has any reduction
 ---@field check? fun(parameter: luagrad.Tensor) refuses what the rule cannot train
 
@@ -35,7 +41,7 @@ local optimizer = {}
 ---@field package _members table[]
 ---@field package _tensors { lr: luagrad.Tensor, step: luagrad.Tensor, skipped: luagrad.Tensor, state: table[] }
 local Optimizer = errors.namespace(function(self)
-  if type(self) ~= "table" or not rawget(self, "_rule") then
+  if not optimizer.is_optimizer(self) then
     errors.raise("is a method: call it with a colon")
   end
 end)
@@ -73,15 +79,35 @@ local function scalars_for(self, i, shared)
   return shared[member.sharing]
 end
 
-local function update(self, i, grad, scalars, written)
-  local member, kept = self._members[i], self._tensors.state[i]
-  local parameter, opts = member.parameter, member.group.options
-  local weight, slope = core.convert(parameter, member.dtype), core.convert(grad, member.dtype)
-  parameter:assign(self._rule.update(weight, opts.maximize and -slope or slope, kept, scalars, opts))
-  written[#written + 1] = parameter
-  for _, name in ipairs(member.state_names) do
-    written[#written + 1] = kept[name]
+-- Gives a function that makes a step's writes, and the list of the tensors that it has written to. A step that is not
+-- `allowed` writes their own values back. Later terms read what was written, so they all stay in one kernel.
+local function writer(allowed)
+  local written = {}
+  local function write(target, value)
+    value = core.convert(value, target.dtype)
+    written[#written + 1] = target:assign(allowed and allowed:where(value, target) or value)
+    return target
   end
+  return write, written
+end
+
+-- An element that is not its master copy rounded has been written to since the last step, and that write counts.
+local function weight_of(parameter, master)
+  return master and master:cast(parameter.dtype):eq(parameter):where(master, parameter) or parameter
+end
+
+local function update(self, i, grad, scalars, write)
+  local member, tensors = self._members[i], self._tensors.state[i]
+  local parameter, master, opts = member.parameter, tensors.master, member.group.options
+  local kept = setmetatable({}, {
+    __index = tensors,
+    __newindex = function(_, name, value)
+      write(tensors[name], value)
+    end,
+  })
+  local slope = core.convert(grad, member.dtype)
+  local weight = self._rule.update(weight_of(parameter, master), opts.maximize and -slope or slope, kept, scalars, opts)
+  write(parameter, master and write(master, weight) or weight)
 end
 
 local function check_members(self)
@@ -92,19 +118,24 @@ local function check_members(self)
   end
 end
 
-local function update_all(self)
+local function grad_of(member)
+  return member.parameter.requires_grad and member.parameter.grad or nil
+end
+
+local function update_all(self, allowed)
   local tensors, shared, skips, has_skips = self._tensors, {}, lists.filled(#self._members, 0), false
-  local written = { tensors.step:assign(tensors.step + 1) }
+  local write, written = writer(allowed)
+  write(tensors.step, tensors.step + 1)
   for i, member in ipairs(self._members) do
-    local grad = member.parameter.requires_grad and member.parameter.grad
+    local grad = grad_of(member)
     if grad then
-      update(self, i, grad, scalars_for(self, i, shared), written)
+      update(self, i, grad, scalars_for(self, i, shared), write)
     else
       member.has_skipped, skips[i], has_skips = true, 1, true
     end
   end
   if has_skips then
-    written[#written + 1] = tensors.skipped:assign(tensors.skipped + lg.tensor(skips, { device = tensors.step.device }))
+    write(tensors.skipped, tensors.skipped + lg.tensor(skips, { device = tensors.step.device }))
   end
   core.realize(written)
 end
@@ -114,12 +145,38 @@ local PLAIN_STEPS = 10
 -- A resumed run must round as the unbroken one would. Sums are rounded differently when interpreted, and whether a
 -- plain step is interpreted depends on what the process has run before, so a rule with sums takes no plain steps.
 local function prepare_update(self, steps_before)
-  self._update = replaying(function()
-    update_all(self)
+  self._update = replaying(function(allowed)
+    update_all(self, allowed)
   end, self._rule.has_sums and 0 or PLAIN_STEPS - steps_before)
 end
 
----Updates each parameter that has a gradient and is not frozen.
+---The gradients that a step would use.
+---@param self luagrad.Optimizer
+---@return luagrad.Tensor[]
+function optimizer.gradients(self)
+  check_members(self)
+  local gradients = {}
+  for _, member in ipairs(self._members) do
+    gradients[#gradients + 1] = grad_of(member)
+  end
+  return gradients
+end
+
+---@param self luagrad.Optimizer
+---@return luagrad.Device
+function optimizer.device(self)
+  return self._tensors.step.device
+end
+
+---Takes a step that changes nothing unless `allowed` is true.
+---@param self luagrad.Optimizer
+---@param allowed luagrad.Tensor a bool, which is not read
+function optimizer.step_if(self, allowed)
+  native.without_grad(self._update, allowed)
+end
+
+---Updates each parameter that has a gradient and is not frozen. One of half floats is updated through a float32 copy,
+---which follows whatever else is written to it.
 ---```lua
 ---local w = lg.ones({ 1 }, { requires_grad = true })
 ---w:sum():backward()
@@ -184,10 +241,14 @@ function metatable.__newindex(self, key, value)
   set_rate(self, value)
 end
 
-local function new_state(member)
-  local kept = {}
-  for _, name in ipairs(member.state_names) do
-    kept[name] = member.parameter:zeros_like({ dtype = member.dtype })
+local function new_state(member, names)
+  local parameter, kept = member.parameter, {}
+  for _, name in ipairs(names) do
+    kept[name] = parameter:zeros_like({ dtype = member.dtype })
+  end
+  if dtypes.is_half(parameter.dtype) then
+    kept.master = parameter:detach():cast(member.dtype)
+    core.widen_grad(parameter)
   end
   return kept
 end
@@ -203,7 +264,7 @@ function optimizer.new(rule, model, opts)
     if rule.check then
       rule.check(member.parameter)
     end
-    member.dtype, member.state_names = dtypes.working(member.parameter.dtype), state_names
+    member.dtype = dtypes.working(member.parameter.dtype)
     member.sharing = member.group.number .. member.dtype
   end
   local device = members[1].parameter.device
@@ -212,7 +273,9 @@ function optimizer.new(rule, model, opts)
     lr = lg.full({}, opts.lr, scalar),
     step = lg.zeros({}, scalar),
     skipped = lg.zeros({ #members }, scalar),
-    state = lists.map(members, new_state),
+    state = lists.map(members, function(member)
+      return new_state(member, state_names)
+    end),
   }
   local self = { _rule = rule, _members = members, _tensors = tensors }
   prepare_update(self, 0)

@@ -7,29 +7,29 @@ local trace = require("luagrad.jit.trace")
 local tree = require("luagrad.jit.tree")
 
 local MOST_KEPT, STEPS_TO_EARN_ONE = 8, 200
-local NO_LAYOUT, NO_TENSORS = tree.flatten({}, 0)
 
----@param fn function takes no arguments and returns nothing
+---@param fn function returns nothing
 ---@param plain_steps number how many to run before the first recording
 ---@return function
 local function replaying(fn, plain_steps)
   local traces, steps, recorded = {}, 0, 0
-  return function()
+  return function(...)
     if recording.is_active() then
-      return fn()
+      return fn(...)
     end
+    local layout, tensors = tree.flatten({ ... }, select("#", ...))
     steps = steps + 1
     for i = 1, #traces do
-      if trace.replay(traces[i], NO_LAYOUT, NO_TENSORS) then
+      if trace.replay(traces[i], layout, tensors) then
         return
       end
     end
     if steps <= plain_steps or recorded >= MOST_KEPT + steps / STEPS_TO_EARN_ONE then
-      return fn()
+      return fn(...)
     end
-    table.insert(traces, 1, trace.record(fn, NO_LAYOUT, NO_TENSORS))
+    table.insert(traces, 1, trace.record(fn, layout, tensors))
     traces[MOST_KEPT + 1], recorded = nil, recorded + 1
-    trace.replay_at_once(traces[1], NO_TENSORS)
+    trace.replay_at_once(traces[1], tensors)
   end
 end
 

@@ -31,13 +31,18 @@ end
 
 function rule.update(weight, grad, kept, scalars)
   grad = terms.decayed(grad, weight, scalars.decay)
-  local spread = terms.blend(kept.square_avg, grad:square(), scalars.share)
+  kept.square_avg = terms.blend(kept.square_avg, grad:square(), scalars.share)
+  local spread = kept.square_avg
   if kept.grad_avg then
+    kept.grad_avg = terms.blend(kept.grad_avg, grad, scalars.share)
     -- Under a steady gradient the two are nearly equal, and rounding must not take their difference below zero.
-    spread = (spread - terms.blend(kept.grad_avg, grad, scalars.share):square()):relu()
+    spread = (spread - kept.grad_avg:square()):relu()
   end
-  local direction, buffer = grad / (spread:sqrt() + scalars.eps), kept.momentum_buffer
-  return weight - scalars.lr * (buffer and buffer:assign(scalars.momentum * buffer + direction) or direction)
+  local direction = grad / (spread:sqrt() + scalars.eps)
+  if kept.momentum_buffer then
+    kept.momentum_buffer = scalars.momentum * kept.momentum_buffer + direction
+  end
+  return weight - scalars.lr * (kept.momentum_buffer or direction)
 end
 
 ---@class luagrad.RMSpropOptions

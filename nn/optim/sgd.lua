@@ -31,10 +31,11 @@ function rule.scalars(lr, step, opts)
 end
 
 function rule.update(weight, grad, kept, scalars, opts)
-  local direction, buffer = terms.decayed(grad, weight, scalars.decay), kept.momentum_buffer
-  if buffer then
-    buffer:assign(scalars.momentum * buffer + (scalars.intake and scalars.intake * direction or direction))
-    direction = opts.nesterov and direction + scalars.momentum * buffer or buffer
+  local direction = terms.decayed(grad, weight, scalars.decay)
+  if kept.momentum_buffer then
+    local push = scalars.intake and scalars.intake * direction or direction
+    kept.momentum_buffer = scalars.momentum * kept.momentum_buffer + push
+    direction = opts.nesterov and direction + scalars.momentum * kept.momentum_buffer or kept.momentum_buffer
   end
   return weight - scalars.lr * direction
 end

@@ -37,10 +37,10 @@ function terms.decayed(direction, weight, decay)
   return decay and direction + decay * weight or direction
 end
 
----Moves a running mean the given share of the way to `value`, and returns it.
+---A running mean, moved the given share of the way to `value`.
 ---@return luagrad.Tensor
 function terms.blend(mean, value, share)
-  return mean:assign(mean + share * (value - mean))
+  return mean + share * (value - mean)
 end
 
 return terms

@@ -69,7 +69,8 @@ end
 
 local function class_weights(weight, scores, dim)
   local classes = scores:size(dim)
-  return weight and check.shaped(weight, { classes }, "the weight"):reshape(shapes.along(scores.ndim, dim, classes))
+  weight = weight and operands.as_floats(check.shaped(weight, { classes }, "the weight")) -- their total is a long sum
+  return weight and weight:reshape(shapes.along(scores.ndim, dim, classes))
 end
 
 -- A mask like `scores` that is true at each label's class, and with `ignore_index` the mask of the labels that count.
@@ -108,7 +109,7 @@ local function distribution_loss(log_probabilities, target, opts)
   end
   local dim, smoothing = class_dim(log_probabilities), opts.label_smoothing
   local weights = class_weights(opts.weight, log_probabilities, dim)
-  local terms = log_probabilities * (target * (1 - smoothing) + smoothing / target:size(dim))
+  local terms = log_probabilities * (operands.as_floats(target) * (1 - smoothing) + smoothing / target:size(dim))
   return reduce(-(weights and terms * weights or terms):sum(dim), opts.reduction)
 end
 

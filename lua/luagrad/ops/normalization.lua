@@ -128,7 +128,7 @@ local function per_channel(vector, x, what)
     errors.raise(message, shapes.format(x.shape), channels, what, shapes.format(vector.shape))
   end
   check.same_device(x, vector)
-  return core.reshape(vector, shapes.along(x.ndim, 2, channels))
+  return core.reshape(operands.as_floats(vector), shapes.along(x.ndim, 2, channels))
 end
 
 ---Normalizes each group of channels of `{ batch, channels, ... }` to zero mean and unit variance, sample by sample.
