@@ -1,59 +1,11 @@
 /* Writes every op in terms of what C can say for scalars and vectors alike: arithmetic, comparison,
  * selection, bit operations and conversions that are always defined. So a value has the same bits whether or
- * not its loop was vectorized. What is left without a law here is a call into the C library for each lane.
- *
- * The float32 functions are within 4 units in the last place, for all arguments. */
+ * not its loop was vectorized. What is left without a law here or in functions.c is a call into the C
+ * library for each lane. */
+#include "codegen/functions.h"
 #include "codegen/program.h"
 
-/* x = n * ln 2 + r with |r| <= ln 2 / 2; i is n as an integer, and p is expm1(r) by its series. Adding 1.5 *
- * 2^23 rounds to a whole number, and ln 2 comes in two parts so that the first product is exact. */
-#define REDUCE_EXPONENT(t)                                                                                   \
-    "t = " t "; m = fma(t, 1.44269504, 12582912); n = m - 12582912; i = as_int32(m) - 0x4B400000;"           \
-    "r = fma(n, 2.12194440e-4, fma(n, -0.693359375, t));"                                                    \
-    "p = fma(r, fma(r, fma(r, 1.98412698e-4, 1.38888889e-3), 8.33333333e-3), 4.16666667e-2);"                \
-    "p = fma(r * r, fma(r, fma(r, p, 0.166666667), 0.5), r);"
-#define WITH_SIGN_OF_X(magnitude) "as_float32(as_uint32(" magnitude ") | (as_uint32(x) & 0x80000000))"
-
 #define SINGLE(...) LAW(__VA_ARGS__, .on = KIND_SINGLE)
-
-static const Rule function_rules[] = {
-    /* Scaling by 2^n takes two steps, to reach the subnormal numbers and infinity. */
-    SINGLE("exp(x)",
-           REDUCE_EXPONENT("where(x > 89, 89, where(x < -104, 0, x))") "h = i >> 1; where(x < -104, 0, (p + "
-                                                                       "1) * as_float32(h + 127 << 23) * "
-                                                                       "as_float32(i - h + 127 << 23))"),
-    SINGLE("expm1(x)",
-           REDUCE_EXPONENT(
-               "where(x > 89, 89, where(x < -20, -20, x))") "s = as_float32(i + 126 << 23); where(n == 0, "
-                                                            "where(x == 0, x, p), 2 * fma(s, p, s - 0.5))"),
-    SINGLE("tanh(x)", "e = expm1(2 * where(abs(x) > 10, 10, abs(x)));" WITH_SIGN_OF_X("e / (e + 2)")),
-    LAW("sigmoid(x)", "1 / (1 + exp(-x))", .on = KIND_DOUBLE),
-    SINGLE("sigmoid(x)", "e = exp(-abs(x)); where(x < 0, e, 1) / (1 + e)"),
-    /* x = 2^e * (1 + f) with 1 + f near 1, and log(1 + f) = 2 * atanh(z) by its series. */
-    SINGLE("log(x)",
-           "s = x < 1.17549435e-38; i = as_int32(where(s, x * 8388608, x)) - 0x3F3504F3;"
-           "e = float32(i >> 23) - where(s, 23, 0); f = as_float32((i & 0x7FFFFF) + 0x3F3504F3) - 1;"
-           "z = f / (2 + f); w = z * z;"
-           "p = w * fma(w, fma(w, fma(w, 0.222222222, 0.285714286), 0.4), 0.666666667);"
-           "y = fma(e, 0.693359375, fma(e, -2.12194440e-4, fma(z, p - f, f)));"
-           "where(x > 0, where(x == inf, x, y), where(x == 0, -inf, nan))"),
-    SINGLE("log1p(x)", "u = 1 + x; where(u == 1 || u == inf, x, log(u) * (x / (u - 1)))"),
-    /* The series near 0, and beyond it formula 7.1.26 of Abramowitz and Stegun. */
-    SINGLE(
-        "erf(x)",
-        "w = x * x; s = fma(w, fma(w, fma(w, 1.6462114e-6, -1.49256504e-5), 1.20553330e-4), -8.54832702e-4);"
-        "s = fma(w, fma(w, fma(w, fma(w, s, 5.22397763e-3), -2.68661706e-2), 0.112837917), -0.376126389);"
-        "t = 1 / fma(abs(x), 0.3275911, 1);"
-        "p = fma(t, fma(t, fma(t, fma(t, 1.061405429, -1.453152027), 1.421413741), -0.284496736), "
-        "0.254829592);"
-        "where(w < 0.8, x * fma(w, s, 1.12837917), " WITH_SIGN_OF_X("fma(-t * p, exp(-w), 1)") ")"),
-    SINGLE("round(x)", "where(abs(x) < 8388608, " WITH_SIGN_OF_X("abs(x) + 8388608 - 8388608") ", x)"),
-    SINGLE("floor(x)", "r = round(x); where(r > x, r - 1, r)"),
-    SINGLE("ceil(x)", "-floor(-x)"),
-    SINGLE("trunc(x)", WITH_SIGN_OF_X("floor(abs(x))")),
-};
-
-static const Pass function_pass = PASS(function_rules);
 
 /* Halves are converted through float32, and floats to the narrow integers through the wide ones. */
 RULE(cast_in_two_steps, "y:cast(x)") {
@@ -132,8 +84,11 @@ static const Rule expand_rules[] = {
     LAW("x != y", "x ^ y", .on = KIND_BOOL),
     LAW("max(x, y)", "x || y", .on = KIND_BOOL),
     LAW("min(x, y)", "x && y", .on = KIND_BOOL),
-    LAW("max(x, y)", "where(x > y || x != x, x, y)", .on = FLOATS),
-    LAW("min(x, y)", "where(x < y || x != x, x, y)", .on = FLOATS),
+    /* Choosing between the two sides of a comparison is one instruction on x86, which gives y for a NaN. */
+    LAW("max(x, a)", "where(a > x, a, x)", .on = FLOATS, .given = "a < 0 || a > 0"),
+    LAW("min(x, a)", "where(a < x, a, x)", .on = FLOATS, .given = "a < 0 || a > 0"),
+    LAW("max(x, y)", "where(x != x, x, where(x > y, x, y))", .on = FLOATS),
+    LAW("min(x, y)", "where(x != x, x, where(x < y, x, y))", .on = FLOATS),
     LAW("relu(x)", "where(x < 0, 0, x)"),
     LAW("abs(x)", "where(x < 0, -x, x)", .on = INTEGERS),
     LAW("abs(x)", "as_float32(as_uint32(x) & 0x7FFFFFFF)", .on = KIND_SINGLE),

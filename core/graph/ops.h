@@ -15,7 +15,8 @@ enum {
     E2 = ELEMENTWISE | COMMUTES,
 };
 
-/* op, name, sources, dtypes of the operands, flags, cost in simple instructions.
+/* op, name, sources, dtypes of the operands, flags, cost in simple instructions for float32.
+ * A function whose last bits may differ between tiers is known by costing at least as much as exp.
  * A KERNEL whose `id` is 1 may round the factors of a contraction to TF32.
  * A PARAM that is an index lies in `min`..`max`, which is what makes a size or an offset symbolic.
  * A sum may leave out a term that CAUSAL has zeroed, even if its other factor is not finite.
@@ -41,8 +42,8 @@ enum {
     X(DIV,     "div",     2, FLOATS,  E1, 4)                                                                 \
     X(IDIV,    "idiv",    2, NUMBERS, E1, 20) /* rounds down; an integer divided by 0 gives 0 */             \
     X(MOD,     "mod",     2, NUMBERS, E1, 20) /* likewise */                                                 \
-    X(POW,     "pow",     2, FLOATS,  E1, 100)                                                               \
-    X(ATAN2,   "atan2",   2, FLOATS,  E1, 100)                                                               \
+    X(POW,     "pow",     2, FLOATS,  E1, 80)                                                                \
+    X(ATAN2,   "atan2",   2, FLOATS,  E1, 35)                                                                \
     X(MAX,     "max",     2, ORDERED, E2, 2) /* NaN wins */                                                  \
     X(MIN,     "min",     2, ORDERED, E2, 2)                                                                 \
     X(LT,      "lt",      2, ORDERED, E1 | COMPARES, 1)                                                      \
@@ -112,16 +113,16 @@ enum {
 #define LIBM_OPS(X)                                                                                          \
     X(SQRT,  "sqrt",  1, FLOATS, E1, 6)   X(FLOOR, "floor", 1, FLOATS, E1, 6)                                \
     X(CEIL,  "ceil",  1, FLOATS, E1, 6)   X(TRUNC, "trunc", 1, FLOATS, E1, 6)                                \
-    X(EXP,   "exp",   1, FLOATS, E1, 16)  X(EXP2,  "exp2",  1, FLOATS, E1, 100)                              \
-    X(EXPM1, "expm1", 1, FLOATS, E1, 100) X(LOG,   "log",   1, FLOATS, E1, 25)                               \
-    X(LOG2,  "log2",  1, FLOATS, E1, 100) X(LOG1P, "log1p", 1, FLOATS, E1, 35)                               \
-    X(SIN,   "sin",   1, FLOATS, E1, 100) X(COS,   "cos",   1, FLOATS, E1, 100)                              \
-    X(TAN,   "tan",   1, FLOATS, E1, 100) X(ASIN,  "asin",  1, FLOATS, E1, 100)                              \
-    X(ACOS,  "acos",  1, FLOATS, E1, 100) X(ATAN,  "atan",  1, FLOATS, E1, 100)                              \
-    X(SINH,  "sinh",  1, FLOATS, E1, 100) X(COSH,  "cosh",  1, FLOATS, E1, 100)                              \
-    X(TANH,  "tanh",  1, FLOATS, E1, 25)  X(ASINH, "asinh", 1, FLOATS, E1, 100)                              \
-    X(ACOSH, "acosh", 1, FLOATS, E1, 100) X(ATANH, "atanh", 1, FLOATS, E1, 100)                              \
-    X(ERF,   "erf",   1, FLOATS, E1, 35)
+    X(EXP,   "exp",   1, FLOATS, E1, 16)  X(EXP2,  "exp2",  1, FLOATS, E1, 16)                               \
+    X(EXPM1, "expm1", 1, FLOATS, E1, 20)  X(LOG,   "log",   1, FLOATS, E1, 25)                               \
+    X(LOG2,  "log2",  1, FLOATS, E1, 25)  X(LOG1P, "log1p", 1, FLOATS, E1, 35)                               \
+    X(SIN,   "sin",   1, FLOATS, E1, 30)  X(COS,   "cos",   1, FLOATS, E1, 30)                               \
+    X(TAN,   "tan",   1, FLOATS, E1, 30)  X(ASIN,  "asin",  1, FLOATS, E1, 25)                               \
+    X(ACOS,  "acos",  1, FLOATS, E1, 25)  X(ATAN,  "atan",  1, FLOATS, E1, 30)                               \
+    X(SINH,  "sinh",  1, FLOATS, E1, 30)  X(COSH,  "cosh",  1, FLOATS, E1, 20)                               \
+    X(TANH,  "tanh",  1, FLOATS, E1, 20)  X(ASINH, "asinh", 1, FLOATS, E1, 50)                               \
+    X(ACOSH, "acosh", 1, FLOATS, E1, 50)  X(ATANH, "atanh", 1, FLOATS, E1, 45)                               \
+    X(ERF,   "erf",   1, FLOATS, E1, 30)
 // clang-format on
 
 #define X(op, ...) OP_##op,

@@ -65,7 +65,17 @@ static double parse_number(Parser *p) {
 
 static Term *parse_expression(Parser *p, int weakest);
 
+static Term *parse_coefficients(Parser *p, Term *variable) {
+    if (!take(p, ",")) complain(p);
+    Term *first = parse_expression(p, 0);
+    if (take(p, ")")) return first;
+    Term *rest = parse_coefficients(p, variable);
+    return new_term(
+        p, (Term){.kind = TERM_OP, .op = OP_FMA, .to = VOID, .count = 3, .src = {variable, rest, first}});
+}
+
 static Term *parse_call(Parser *p, const char *word) {
+    if (!strcmp(word, "poly")) return parse_coefficients(p, parse_expression(p, 0));
     Term call = {.kind = TERM_OP, .op = op_named(word), .to = VOID};
     if (!call.op) {
         const char *prefix_end = strchr(word, '_');

@@ -3,6 +3,7 @@
  *   x + 0              operators as in C, with `//` and `%` rounding down; `&&`, `||` and `!` are bitwise
  *   max(x, y)          any op by its name in the op table; a pattern may leave out trailing sources
  *   int32(x)           a cast; as_int32(x) is a bitcast and raw_int32(x) is C's own conversion
+ *   poly(x, 1, 2, 3)   1 + 2 * x + 3 * x * x, by Horner's rule with fma
  *   r:range(n)         in a pattern, names what matched
  *   t = x * x; t + t   in a replacement, names a part
  *
