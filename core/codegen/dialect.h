@@ -26,6 +26,7 @@ typedef struct Dialect {
     const char *scratch;          /* declares `scratch`, of # bytes */
     const char *tasks, *thread;   /* each opens a block with the counter $; there are # tasks */
     const char *unroll;           /* comes before a loop */
+    const char *prefetch;         /* the address $, which may lie outside its buffer; NULL for none */
     const char *rolled;           /* unless NULL, comes before a loop that has a barrier */
     const char *vector_start, *vector_end, *element;
     bool wraps;         /* signed overflow is defined */

@@ -7,8 +7,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_LANES = 16 };
-
 const char *render_template(Renderer *r, const char *template, const char *name, int64_t number) {
     Text text = {.arena = r->arena};
     for (int plain;; template += plain + 1) {

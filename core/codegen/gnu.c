@@ -74,6 +74,7 @@ const Dialect gnu_dialect = {
     .scratch = "char *scratch = worker->scratch;",
     .tasks = "for (i64 $; ($ = worker->next(worker)) >= 0;) {",
     .unroll = "",
+    .prefetch = "__builtin_prefetch($);",
     .vector_start = "($){",
     .vector_end = "}",
     .element = "$[#]",

@@ -80,8 +80,10 @@ void lower_plain(Program *p, Node *kernel) {
     Node *sum = find_contraction(p->g, kernel);
     if (sum && can_tile(kernel, sum) && choose_whether(p, "tiled", true))
         (p->target->group_threads ? contract_in_groups : lower_contraction)(p, kernel, sum);
-    else
-        (p->target->group_threads ? gpu_lower_nest : lower_nest)(p, kernel);
+    else if (p->target->group_threads)
+        gpu_lower_nest(p, kernel);
+    else if (!lower_turning(p, kernel))
+        lower_nest(p, kernel);
 }
 
 Program *lower_kernel(Context *ctx, const Target *target, Node *kernel, const Choices *choices) {

@@ -10,6 +10,8 @@
 void lower_plain(Program *p, Node *kernel);
 /* stages.c */
 void lower_stages(Program *p, Node *kernel);
+/* turning.c: a kernel that loads along one loop what it stores along another. False if it does not. */
+bool lower_turning(Program *p, Node *kernel);
 /* nest.c: any kernel, as nested loops */
 void lower_nest(Program *p, Node *kernel);
 /* contraction.c: a kernel around `sum`, in register tiles */
@@ -24,7 +26,7 @@ Node **lower_together(Program *p, Nodes reductions);
 /* What a reduction or a scan starts from. */
 Node *reduction_identity(Graph *g, const Node *reduction);
 /* rows.c: as lower_reductions, where the last of the tuple `work` is about to run in vectors along `loop` */
-Node *lower_row(Program *p, Node *work, Node *loop);
+Node *lower_row(Program *p, const Node *kernel, Node *work, Node *loop);
 
 /* Does the loads under `root` that need no more loops opened. The builder would not hoist them out of a loop
  * that may have no trips, since it cannot know that they are valid outside. */
@@ -32,6 +34,8 @@ void load_ahead(Program *p, Node *root);
 
 /* How many tasks so much work is worth. It does not depend on the threads, so neither does any kernel. */
 int64_t tasks_for(const Program *p, double work);
+
+enum { MOST_COPIES = 4 }; /* of a loop's body */
 
 /* Some vectors' worth of a loop. `count` is the number of lanes in use, or NULL where that is all of them. */
 typedef struct Stretch {
@@ -51,6 +55,14 @@ bool next_stretch(Program *p, Stretch *s);
 /* `root` for the given vector of the stretch, in place of the range `loop`. */
 Node *in_stretch(Program *p, Node *root, Node *loop, const Stretch *s, int vector);
 
+/* A tuple of that for each of its vectors. */
+Node *across_stretch(Program *p, Node *root, Node *loop, const Stretch *s);
+/* How many vectors of `root` to compute at once along `loop`: a long formula waits on itself if it is alone.
+ */
+int vectors_abreast(Program *p, Node *root, Node *loop);
+
+/* Whether the lanes of a load or store along `loop` are neighbours in memory. */
+bool is_contiguous(Graph *g, const Node *access, const Node *loop);
 /* Whether a reduction that is in vectors `across` a range, or the lane, does better with a vector along each
  * lane's own row, and those combined into one at the end. */
 bool runs_by_rows(Program *p, Node *reduction, Node *across);

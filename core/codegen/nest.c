@@ -4,8 +4,6 @@
 
 #include <limits.h>
 
-enum { MOST_COPIES = 4 };
-
 typedef struct Nest {
     Program *p;
     const Node *kernel;
@@ -54,13 +52,12 @@ static void run_level(const Nest *nest, Node *work, int level) {
     Graph *g = p->g;
     Node *loop = nest->loops[level];
     bool in_vectors = level == nest->depth - 1 && nest->copies;
-    work = in_vectors ? lower_row(p, work, loop) : lower_reductions(p, work);
+    work = in_vectors ? lower_row(p, nest->kernel, work, loop) : lower_reductions(p, work);
     Node *inner = tuple(g, work->count - 1, work->src + 1);
     if (in_vectors) {
         EACH_STRETCH(s, p, loop->src[0], nest->copies) {
-            Node *copies[MOST_COPIES];
-            FOR(copy, s.vectors) copies[copy] = in_stretch(p, inner->src[0], loop, &s, copy);
-            Node *all = lower_reductions(p, tuple(g, s.vectors, copies));
+            Node *all = lower_reductions(p, across_stretch(p, inner->src[0], loop, &s));
+            program_compute_abreast(p, all);
             FOR(copy, s.vectors) lower_stores(p, nest->kernel, nest->depth, all->src[copy], s.count);
         }
     } else if (level < nest->depth) {
@@ -110,7 +107,7 @@ static int usual_copies(const Nest *nest, Node *kernel, Nodes reductions, Node *
         if (is_long && !runs_by_rows(nest->p, *reduction, loop))
             return (int)max64(1, min64(MOST_COPIES, trips(loop) / nest->p->lanes));
     }
-    return 1;
+    return vectors_abreast(nest->p, kernel, loop);
 }
 
 static int choose_copies(const Nest *nest, Node *kernel, Nodes reductions) {

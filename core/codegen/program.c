@@ -1,8 +1,7 @@
 #include "codegen/program.h"
 
+#include "graph/walk.h"
 #include "rewrite/linear.h"
-
-enum { CACHE_LINE = 64 };
 
 typedef struct Scope {
     Statement statement;
@@ -81,6 +80,20 @@ static Node *ready(Program *p, Node *value) {
 }
 
 void program_compute(Program *p, Node *value) { ready(p, value); }
+
+void program_compute_abreast(Program *p, Node *values) {
+    Nodes *steps = NEW(p->g->arena, Nodes, values->count);
+    int longest = 0;
+    FOR(i, values->count) {
+        Nodes all = walk_all(p->g->arena, finished(p, values->src[i]));
+        EACH(node, all)
+            if ((*node)->vector && is_float((*node)->dtype)) PUSH(p->g->arena, steps[i], *node);
+        longest = (int)max64(longest, steps[i].count);
+    }
+    FOR(step, values->count > 1 ? longest : 0)
+        FOR(i, values->count)
+            if (step < steps[i].count) define(p, steps[i].at[step]);
+}
 
 /* The counter knows only its bounds, so that no rule ever touches the size that the loop was opened with. */
 static Node *counter(Program *p, int64_t most) {
@@ -190,6 +203,12 @@ void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, 
             if (guarded) program_close(p);
         }
     }
+}
+
+void program_prefetch(Program *p, const Node *access, Node *index) {
+    Statement prefetch = {.kind = PREFETCH, .buffer = access->arg.id, .target = ready(p, index)};
+    prefetch.value = access->op == OP_STORE ? access->src[1] : (Node *)access;
+    append(p, LAST(p->scopes), prefetch);
 }
 
 void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team) {

@@ -11,17 +11,20 @@
 #include "codegen/target.h"
 #include "rewrite/rewrite.h"
 
+enum { MOST_LANES = 16, CACHE_LINE = 64 };
+
 typedef enum {
-    LET,     /* target, defined from its sources */
-    DECLARE, /* the variable target = value */
-    ASSIGN,  /* likewise */
-    PUT,     /* buffer[target] = value; `count` lanes of a vector */
-    SORT,    /* `count` pairs at buffer[target], as member `value` of a team */
-    BARRIER, /* the group's threads wait for one another, and then see what each has stored */
-    LOOP,    /* the counter target, from 0 to `count` */
-    TASKS,   /* the counter target, over the tasks that this thread or group takes */
-    THREADS, /* the counter target is this thread's number in its group */
-    IF,      /* value, or a plain block without one */
+    LET,      /* target, defined from its sources */
+    DECLARE,  /* the variable target = value */
+    ASSIGN,   /* likewise */
+    PUT,      /* buffer[target] = value; `count` lanes of a vector */
+    PREFETCH, /* buffer[target], of the dtype of `value`, which may lie outside it */
+    SORT,     /* `count` pairs at buffer[target], as member `value` of a team */
+    BARRIER,  /* the group's threads wait for one another, and then see what each has stored */
+    LOOP,     /* the counter target, from 0 to `count` */
+    TASKS,    /* the counter target, over the tasks that this thread or group takes */
+    THREADS,  /* the counter target is this thread's number in its group */
+    IF,       /* value, or a plain block without one */
 } StatementKind;
 
 typedef struct Statement Statement;
@@ -88,8 +91,12 @@ Node *program_fetch(Program *p, int buffer, DType dtype, Node *index);
 void program_assign(Program *p, Node *variable, Node *value);
 /* Computes `value` now, ahead of stores that could change what it loads. */
 void program_compute(Program *p, Node *value);
+/* Likewise for the members of a tuple, a step of each in turn, so that one's waits overlap the others'. */
+void program_compute_abreast(Program *p, Node *values);
 /* `count` says how many lanes are in use, and is NULL for all of them. */
 void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, bool adds);
+/* Asks for the element at `index` of the buffer that `access` loads or stores, which need not exist. */
+void program_prefetch(Program *p, const Node *access, Node *index);
 /* Sorts `count` pairs of uint64 by their first halves, stably, with as much room again after them. The `team`
  * threads that share the pairs all take part, and so does the rest of their group. */
 void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team);
@@ -99,5 +106,9 @@ void program_barrier(Program *p);
 /* vectors.c: loads whose index has the lane become vector loads, or else a load for each lane. */
 extern const Pass vector_pass;
 Node *at_lane(Graph *g, Node *value, int lane);
+/* In turn from each of two vectors, its even runs of lanes, or its odd ones. */
+Node *woven(Graph *g, Node *a, Node *b, int run, bool odd);
+/* Exchanges the lanes of as many vectors with their places in the list. */
+void transpose_square(Program *p, Node **vectors);
 /* expand.c: every op in terms of those that the renderer knows. */
 extern const Pass expand_pass;

@@ -5,7 +5,7 @@
 #include "codegen/lower.h"
 
 enum {
-    ACCUMULATORS = 4,    /* enough to hide the latency of an addition */
+    ACCUMULATORS = MOST_COPIES, /* enough to hide the latency of an addition */
     LONGEST_CHAIN = 128, /* of float additions into one accumulator; the rounding error grows with it */
 };
 
@@ -35,9 +35,8 @@ static void accumulate(Program *p, const Node *reduction, Node *accumulator, Nod
 
 static void accumulate_vectors(Program *p, const Nest *nest, Node *values, Node *loop) {
     EACH_STRETCH(s, p, loop->src[0], nest->copies) {
-        Node *copies[ACCUMULATORS];
-        FOR(copy, s.vectors) copies[copy] = in_stretch(p, values, loop, &s, copy);
-        Node *all = lower_reductions(p, tuple(p->g, s.vectors, copies));
+        Node *all = lower_reductions(p, across_stretch(p, values, loop, &s));
+        program_compute_abreast(p, all);
         FOR(copy, s.vectors)
             FOR(i, nest->reductions.count)
                 accumulate(p, nest->reductions.at[i], nest->accumulators[i * nest->copies + copy],
@@ -146,10 +145,6 @@ static Node *row_of(Program *p, Node *value, int lane) {
         PUSH(g->arena, to, is_const(element) ? element : program_declare(p, element, false));
     }
     return substitute(g, value, from.count, from.at, to.at);
-}
-
-static Node *woven(Graph *g, Node *a, Node *b, int run, bool odd) {
-    return MAKE(g, .op = OP_WEAVE, .dtype = a->dtype, .arg = {.id = run, .min = odd}, SOURCES(a, b));
 }
 
 /* Each round halves the number of vectors, and of the lanes that any one row's results are spread over. */

@@ -48,6 +48,10 @@ static const char *first_line(Renderer *r, const Statement *s) {
     case DECLARE: return definition(r, s->target, s->value);
     case ASSIGN: return FORMAT("%s = %s;", target, render_operand(r, s->value, s->target->vector));
     case PUT: return put(r, s);
+    case PREFETCH:
+        return render_template(
+            r, r->dialect->prefetch ? r->dialect->prefetch : "",
+            render_address(r, s->buffer, s->value->dtype == BOOL ? UINT8 : s->value->dtype, s->target), 0);
     case SORT:
         return FORMAT("SORT(%s, %s, %s, %d);", render_address(r, s->buffer, UINT64, s->target),
                       render_name(r, s->count), render_name(r, s->value), s->team);

@@ -67,8 +67,27 @@ Node *in_stretch(Program *p, Node *root, Node *loop, const Stretch *s, int vecto
     return replace(g, root, loop, add(g, plus(g, s->first, (int64_t)vector * p->lanes), program_lane(p)));
 }
 
-/* Whether the lanes of a load or store along `loop` are neighbours in memory. */
-static bool is_contiguous(Graph *g, const Node *access, const Node *loop) {
+Node *across_stretch(Program *p, Node *root, Node *loop, const Stretch *s) {
+    Node *copies[MOST_COPIES];
+    FOR(copy, s->vectors) copies[copy] = in_stretch(p, root, loop, s, copy);
+    return tuple(p->g, s->vectors, copies);
+}
+
+int vectors_abreast(Program *p, Node *root, Node *loop) {
+    enum { MOST_WORK = 200 }; /* of all the copies, which take time to compile and registers to run */
+    int work = 0, costliest = 0;
+    Nodes nodes = walk_all(p->g->arena, root);
+    EACH(node, nodes) {
+        if (!((*node)->loops & loop_bit(loop)) || (*node)->dtype == INDEX) continue;
+        work += ops[(*node)->op].cost;
+        costliest = (int)max64(costliest, ops[(*node)->op].cost);
+    }
+    int vectors = costliest >= ops[OP_EXP].cost ? MOST_COPIES : 1;
+    while (vectors > 1 && (vectors * work > MOST_WORK || vectors * p->lanes > trips(loop))) vectors /= 2;
+    return vectors;
+}
+
+bool is_contiguous(Graph *g, const Node *access, const Node *loop) {
     int64_t stride;
     if (access->op == OP_LOAD && (access->src[1]->loops & loop_bit(loop))) return false;
     return stride_along(g, access->src[0], loop, &stride) && stride == 1;

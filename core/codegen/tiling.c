@@ -16,7 +16,9 @@ enum {
     WIDEST_N_BLOCK = 512,
     ROWS_PER_PACKING = 256, /* to share the cost of packing a block of b */
     PANELS_PER_PACKING = 8, /* likewise, a tile of a */
-    FAR_STRIDE = 512,       /* in bytes */
+    TILES_PER_PACKING = 8,
+    USUAL_THREADS = 8,
+    FAR_STRIDE = 512, /* in bytes */
 };
 
 Axis axis_over(Graph *g, int count, Node *const *loops) {
@@ -89,12 +91,23 @@ static double best_tile(const Program *p, Tiling *t, int least_vectors, int most
     return least;
 }
 
-/* The cycles that each element takes to load or store at `index`, along n. */
-static double access_cost(Program *p, const Tiling *t, Node *index) {
+static bool is_in_vectors(Program *p, const Tiling *t, Node *index) {
     Node *last = LAST(t->n.loops);
     bool whole_vectors = t->n.loops.count == 1 || trips(last) % p->lanes == 0;
     int64_t stride;
-    return whole_vectors && stride_along(p->g, index, last, &stride) && stride == 1 ? 2.0 / p->lanes : 1.5;
+    return whole_vectors && stride_along(p->g, index, last, &stride) && stride == 1;
+}
+
+/* The cycles that each element takes to load or store at `index`, along n. */
+static double access_cost(Program *p, const Tiling *t, Node *index) {
+    return is_in_vectors(p, t, index) ? 2.0 / p->lanes : 1.5;
+}
+
+/* Likewise to pack b, which is turned in squares if it runs along k. */
+static double packing_cost(Program *p, const Tiling *t) {
+    Node *index = index_in(p->g, t->b), *k = t->k->src[t->k->count - 1];
+    bool in_squares = average_stride(p->g, index, k) == 1 && trips(k) >= p->lanes;
+    return fmin(access_cost(p, t, index), in_squares ? 4.0 / p->lanes : INFINITY);
 }
 
 static bool is_plain_load(const Node *operand) {
@@ -103,7 +116,7 @@ static bool is_plain_load(const Node *operand) {
 
 static double total_cost(Program *p, Tiling *t, Node *kernel) {
     double m = (double)t->m.size->max, n = (double)t->n.size->max, k = nest_volume(t->k);
-    double packing = k * n * access_cost(p, t, index_in(p->g, t->b)) + (is_plain_load(t->a) ? 0 : 2 * k * m);
+    double packing = k * n * packing_cost(p, t) + (is_plain_load(t->a) ? 0 : 2 * k * m);
     return k * best_tile(p, t, 1, MOST_VECTORS) + packing +
            m * n * kernel->count * access_cost(p, t, kernel->src[0]->src[0]);
 }
@@ -141,31 +154,53 @@ static void choose_blocks(Program *p, Tiling *t, int bytes) {
         even_block(n, choose_scaled(p, "n_block", min64(widest, round_up(n, width)), 1, INT_MAX), width);
     t->m_block = t->one_k_block ? round_up(m, t->rows)
                                 : even_block(m, max64(room / t->n_block, ROWS_PER_PACKING), t->rows);
+}
 
-    double work = (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k);
-    int64_t wanted =
-        choose_scaled(p, "tasks", min64(tasks_for(p, work / 4), t->one_k_block ? 64 : 16), 1, INT_MAX);
+/* Halving n reads a twice. Halving m packs b twice, or with one block of k, at most once for each thread. */
+static void share_out(Program *p, Tiling *t) {
+    int64_t m = t->m.size->max, n = t->n.size->max, width = (int64_t)t->vectors * p->lanes;
+    int64_t threads = p->target->threads ? p->target->threads : USUAL_THREADS;
+    int64_t worth = tasks_for(p, (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k) / 4);
+    bool rows_are_free = !t->packs_b || (t->one_k_block && m >= ROWS_PER_PACKING * threads);
+    int64_t wanted = min64(worth, threads == 1 ? 1 : threads * (rows_are_free ? 16 : 4));
+    wanted = choose_scaled(p, "tasks", wanted, 1, INT_MAX);
     while (t->batch.size->max * ceil_div(m, t->m_block) * ceil_div(n, t->n_block) < wanted) {
-        /* Halving m packs b twice, unless the same thread takes both halves; halving n reads a twice. */
-        bool can_halve_m = t->m_block > t->rows, can_halve_n = t->n_block > width;
-        bool plenty_of_rows = t->m_block >= 2 * ROWS_PER_PACKING || t->n_block <= 4 * width;
-        if (can_halve_m && (plenty_of_rows || !can_halve_n) &&
-            (t->one_k_block || t->m_block > ROWS_PER_PACKING / 4))
-            t->m_block = round_up(t->m_block / 2, t->rows);
-        else if (can_halve_n)
+        bool can_halve_m = t->m_block > (t->one_k_block ? t->rows : ROWS_PER_PACKING / 4);
+        bool prefers_m = rows_are_free || t->m_block >= 2 * t->n_block || t->n_block <= 4 * width;
+        if (can_halve_m && (prefers_m || t->n_block == width))
+            t->m_block = round_up(ceil_div(t->m_block, 2), t->rows);
+        else if (t->n_block > width)
             t->n_block = round_up(t->n_block / 2, width);
         else
             break;
     }
 }
 
-/* `a` is read where it lies, unless that would redo its arithmetic or make it fight over a few cache sets. */
-static bool should_pack_a(Program *p, const Tiling *t) {
-    int64_t panels = t->n_block / ((int64_t)t->vectors * p->lanes);
-    if (!is_plain_load(t->a)) return true;
-    double stride =
-        average_stride(p->g, t->a->src[0], t->k->src[t->k->count - 1]) * dtypes[t->a->dtype].bytes;
-    return panels >= PANELS_PER_PACKING && stride >= FAR_STRIDE;
+static double bytes_per_k(Program *p, const Tiling *t, const Node *load) {
+    return average_stride(p->g, load->src[0], t->k->src[t->k->count - 1]) * dtypes[load->dtype].bytes;
+}
+
+/* `a` is read where it lies, unless that would redo its arithmetic or make it fight over a few cache sets.
+ * Where its rows are neighbours, enough tiles are packed at once to use whole cache lines. */
+static void choose_packing_of_a(Program *p, Tiling *t) {
+    int64_t panels = t->n_block / ((int64_t)t->vectors * p->lanes), stride = 0;
+    bool by_vectors = t->m.loops.count == 1 &&
+                      stride_along(p->g, index_in(p->g, t->a), t->m.loops.at[0], &stride) && stride == 1;
+    bool usual = !is_plain_load(t->a) || (panels >= PANELS_PER_PACKING / (by_vectors ? 4 : 1) &&
+                                          bytes_per_k(p, t, t->a) >= FAR_STRIDE);
+    t->packs_a = choose_whether(p, "packs_a", usual);
+    t->a_tiles = t->packs_a && by_vectors ? TILES_PER_PACKING : 1;
+    t->a_pitch = t->a_tiles > 1 ? (int)round_up(t->rows, p->lanes) : t->rows;
+}
+
+/* A narrow b is as good as packed, and a wider one is not worth packing for a few rows. */
+static bool should_pack_b(Program *p, const Tiling *t) {
+    enum { FEW_ROWS = 64 };
+    bool whole_panels = is_const(t->n.size) && t->n.size->max % ((int64_t)t->vectors * p->lanes) == 0;
+    if (!is_plain_load(t->b) || !whole_panels || !is_in_vectors(p, t, t->b->src[0])) return true;
+    double stride = bytes_per_k(p, t, t->b);
+    bool lies_well = t->k->count == 1 && stride <= (t->m.size->max <= FEW_ROWS ? FAR_STRIDE : FAR_STRIDE / 4);
+    return choose_whether(p, "packs_b", !lies_well);
 }
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
@@ -173,7 +208,9 @@ Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     if (choose_whether(p, "swapped", total_cost(p, &other, kernel) < total_cost(p, &t, kernel))) t = other;
     choose_tile(p, &t);
     choose_blocks(p, &t, dtypes[sum->dtype].bytes);
-    t.packs_a = choose_whether(p, "packs_a", should_pack_a(p, &t));
+    t.packs_b = should_pack_b(p, &t);
+    share_out(p, &t);
+    choose_packing_of_a(p, &t);
     return t;
 }
 
@@ -183,5 +220,6 @@ void tiling_describe(Program *p, const Tiling *t) {
     text_add(&p->notes, " in blocks of %" PRId64 " x %" PRId64 " x %" PRId64, t->m_block, t->n_block,
              t->k_block);
     text_add(&p->notes, " and tiles of %d x %d%s", t->rows, t->vectors * p->lanes,
-             t->packs_a ? ", both packed" : "");
+             t->packs_a ? ", packing a" : "");
+    if (t->packs_b) text_add(&p->notes, t->packs_a ? " and b" : ", packing b");
 }

@@ -23,7 +23,8 @@ typedef struct Tiling {
     int k_cut;
     int64_t k_piece, k_block;
     bool one_k_block;
-    bool packs_a;
+    bool packs_a, packs_b;
+    int a_tiles, a_pitch; /* packed at once, and their elements for each k */
 } Tiling;
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum);

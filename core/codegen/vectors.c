@@ -22,6 +22,21 @@ static Node *element(Graph *g, Node *value, int lane, Map *known) {
 /* Indices and gates are worked out afresh for the lane, since most of that folds away. */
 Node *at_lane(Graph *g, Node *value, int lane) { return simplify(g, element(g, value, lane, &(Map){0})); }
 
+Node *woven(Graph *g, Node *a, Node *b, int run, bool odd) {
+    return MAKE(g, .op = OP_WEAVE, .dtype = a->dtype, .arg = {.id = run, .min = odd}, SOURCES(a, b));
+}
+
+void transpose_square(Program *p, Node **vectors) {
+    FOR(i, p->lanes) vectors[i] = program_declare(p, vectors[i], true);
+    for (int run = p->lanes / 2; run; run /= 2)
+        FOR(i, p->lanes) {
+            if (i & run) continue;
+            Node *a = vectors[i], *b = vectors[i + run];
+            vectors[i] = woven(p->g, a, b, run, false);
+            vectors[i + run] = woven(p->g, a, b, run, true);
+        }
+}
+
 /* Every vector has the lane somewhere below it. */
 static Node *lane_under(Node *vector) {
     while (vector->op != OP_LANE) {

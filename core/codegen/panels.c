@@ -1,0 +1,177 @@
+/* Reads a contraction's operands, where they lie or from copies in the order that its tiles want. Packing
+ * evaluates whatever expression an operand is, and runs along whichever of its dims is contiguous. */
+#include "codegen/contraction.h"
+
+#include "rewrite/linear.h"
+
+/* An operand for the open trips of k and the task's batch. */
+static Node *at_k(const Contraction *c, Node *operand) {
+    operand = substitute(c->g, operand, c->t.k->count, c->t.k->src, c->k_trips);
+    return along(c->g, operand, &c->t.batch, c->batch);
+}
+
+Node *k_size(const Contraction *c, int loop) {
+    return along(c->g, c->t.k->src[loop]->src[0], &c->t.batch, c->batch);
+}
+
+Node *open_k(Contraction *c) {
+    Graph *g = c->g;
+    Node *position = integer(g, 0);
+    for (int i = c->t.k_cut; i < c->t.k->count; i++) {
+        bool is_cut = i == c->t.k_cut;
+        Node *trip = program_loop(c->p, is_cut ? c->k_length : k_size(c, i));
+        c->k_trips[i] = is_cut ? add(g, c->k_start, trip) : trip;
+        position = add(g, times(g, position, trips(c->t.k->src[i])), trip);
+    }
+    return position;
+}
+
+void close_k(const Contraction *c) {
+    FOR(i, c->t.k->count - c->t.k_cut) program_close(c->p);
+}
+
+/* Counts through the block's loops as one number. Gives how many positions there are, or NULL if an inner
+ * loop's size can change. */
+static Node *flatten_k(Contraction *c, Node *position) {
+    Graph *g = c->g;
+    for (int i = c->t.k->count - 1; i > c->t.k_cut; i--) {
+        if (!is_const(k_size(c, i))) return NULL;
+        c->k_trips[i] = mod(g, position, k_size(c, i));
+        position = idiv(g, position, k_size(c, i));
+    }
+    c->k_trips[c->t.k_cut] = add(g, c->k_start, position);
+    return times(g, c->k_length, c->t.k_block / c->t.k_piece);
+}
+
+static bool runs_along(Graph *g, Node *operand, Node *loop) {
+    int64_t stride;
+    Node *load = widest_load(g, operand, UINT64_MAX);
+    return load && !(load->src[1]->loops & loop_bit(loop)) && stride_along(g, load->src[0], loop, &stride) &&
+           stride == 1;
+}
+
+static Node *b_at(const Contraction *c, Node *column) {
+    return along(c->g, at_k(c, c->t.b), &c->t.n, add(c->g, c->n_start, column));
+}
+
+static Node *packed_b_at(const Contraction *c, Node *k, Node *column) {
+    Graph *g = c->g;
+    return plus(g,
+                FORMULA(g, "(x // w * n + k) * w + x % w", .x = column, .k = k, .w = integer(g, c->width),
+                        .n = integer(g, c->t.k_block)),
+                c->packed_b);
+}
+
+static void pack_vector(Contraction *c, Node *k, const Stretch *s) {
+    Graph *g = c->g;
+    Node *column = fresh_range(g, c->kernel, c->columns);
+    Node *both =
+        in_stretch(c->p, tuple(g, 2, (Node *[]){packed_b_at(c, k, column), b_at(c, column)}), column, s, 0);
+    program_put(c->p, SCRATCH, both->src[0], both->src[1], NULL, false);
+}
+
+/* Loads a vector along k for each of a vector's columns, and turns the square. Gives how many positions of k
+ * that has covered, or NULL if b does not lie that way. */
+static Node *pack_squares(Contraction *c) {
+    Program *p = c->p;
+    Graph *g = c->g;
+    Node *position = fresh_range(g, c->kernel, integer(g, c->t.k_block)), *count = flatten_k(c, position);
+    if (!count || c->t.k_block < p->lanes || p->target->group_threads) return NULL;
+    if (!runs_along(g, b_at(c, integer(g, 0)), position) || walk_find(g->arena, c->t.b, OP_LOAD).count > 1)
+        return NULL;
+    Node *lanes = integer(g, p->lanes), *square[MOST_LANES];
+    Node *first = mul(g, program_loop(p, pieces(g, c->columns, p->lanes)), lanes);
+    Node *k = mul(g, program_loop(p, idiv(g, count, lanes)), lanes);
+    FOR(lane, p->lanes) {
+        Node *column = FORMULA(g, "min(x, n - 1)", .x = plus(g, first, lane), .n = c->columns);
+        square[lane] = replace(g, b_at(c, column), position, add(g, k, program_lane(p)));
+    }
+    transpose_square(p, square);
+    FOR(lane, p->lanes)
+        program_put(p, SCRATCH, packed_b_at(c, plus(g, k, lane), add(g, first, program_lane(p))),
+                    square[lane], NULL, false);
+    program_close(p);
+    program_close(p);
+    return count;
+}
+
+void pack_b(Contraction *c) {
+    Program *p = c->p;
+    Graph *g = c->g;
+    Node *load = widest_load(g, c->t.b, UINT64_MAX), *count;
+    if (load && average_stride(g, load->src[0], LAST(c->t.n.loops)) <= 1) {
+        Node *k = open_k(c);
+        EACH_STRETCH(s, p, c->columns, 1) pack_vector(c, k, &s);
+        close_k(c);
+    } else if ((count = pack_squares(c))) {
+        Node *left = simplify(g, mod(g, count, integer(g, p->lanes)));
+        if (is_integer(left, 0)) return;
+        Node *k = add(g, sub(g, count, left), program_loop(p, left));
+        flatten_k(c, k);
+        EACH_STRETCH(s, p, c->columns, 1) pack_vector(c, k, &s);
+        program_close(p);
+    } else {
+        EACH_STRETCH(s, p, c->columns, 1) {
+            pack_vector(c, open_k(c), &s);
+            close_k(c);
+        }
+    }
+}
+
+Node *b_vector(const Contraction *c, Node *k, Node *column) {
+    if (!c->t.packs_b) return program_declare(c->p, b_at(c, column), true);
+    return program_fetch(c->p, SCRATCH, c->sum->dtype, simplify(c->g, packed_b_at(c, k, column)));
+}
+
+/* Rows past the end repeat the last. */
+static Node *a_at(const Contraction *c, Node *row) {
+    Node *size = c->t.m.size;
+    if (!is_const(size) || size->max % c->t.rows) row = binary(c->g, OP_MIN, row, plus(c->g, size, -1));
+    return along(c->g, at_k(c, c->t.a), &c->t.m, row);
+}
+
+static Node *packed_a_at(const Contraction *c, Node *k, Node *tile) {
+    Graph *g = c->g;
+    return plus(g, times(g, add(g, times(g, tile, c->t.k_block), k), c->t.a_pitch), c->packed_a);
+}
+
+static void pack_tile_by_elements(Contraction *c, Node *k, Node *first_row, Node *tile) {
+    Graph *g = c->g;
+    Node *first = add(g, first_row, times(g, tile, c->t.rows));
+    FOR(row, c->t.rows)
+        program_put(c->p, SCRATCH, plus(g, packed_a_at(c, k, tile), row), a_at(c, plus(g, first, row)), NULL,
+                    false);
+}
+
+/* Whole vectors, which overlap, for the tiles that have so many rows from their first on. */
+static void pack_tiles_by_vectors(Contraction *c, Node *k, Node *first_row, Node *tiles) {
+    Program *p = c->p;
+    Graph *g = c->g;
+    Node *whole =
+        simplify(g, FORMULA(g, "min(max((n - f - w) // r + 1, 0), t)", .n = c->t.m.size, .f = first_row,
+                            .t = tiles, .w = integer(g, c->t.a_pitch), .r = integer(g, c->t.rows)));
+    Node *tile = program_loop(p, whole);
+    for (int row = 0; row < c->t.rows; row += p->lanes) {
+        Node *lane = plus(g, program_lane(p), row),
+             *m = add(g, add(g, first_row, times(g, tile, c->t.rows)), lane);
+        program_put(p, SCRATCH, add(g, packed_a_at(c, k, tile), lane), along(g, at_k(c, c->t.a), &c->t.m, m),
+                    NULL, false);
+    }
+    program_close(p);
+    pack_tile_by_elements(c, k, first_row, add(g, whole, program_loop(p, sub(g, tiles, whole))));
+    program_close(p);
+}
+
+void pack_a(Contraction *c, Node *first_row, Node *tiles) {
+    Node *k = open_k(c);
+    if (c->t.a_tiles > 1)
+        pack_tiles_by_vectors(c, k, first_row, tiles);
+    else
+        pack_tile_by_elements(c, k, first_row, integer(c->g, 0));
+    close_k(c);
+}
+
+Node *a_element(const Contraction *c, Node *k, Node *first_row, Node *tile, int row) {
+    if (!c->t.packs_a) return a_at(c, plus(c->g, first_row, row));
+    return program_fetch(c->p, SCRATCH, c->sum->dtype, plus(c->g, packed_a_at(c, k, tile), row));
+}
