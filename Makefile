@@ -44,9 +44,10 @@ conformance:
 	@$(if $(DEVICE),,$(error name a device, as in: make conformance DEVICE=cl))
 	@$(call need,g++ libcmocka-dev)
 	@$(call configure,$(BUILD),-DLUAGRAD_TESTS=ON)
-	@cmake --build $(BUILD) --target luagrad graphs_kernel_test
+	@cmake --build $(BUILD) --target luagrad graphs_kernel_test search_kernel_test
 	LUAGRAD_DEVICE=$(DEVICE) $(BUILD)/bin/luagrad spec/conformance/run.lua
 	LUAGRAD_DEVICE=$(DEVICE) $(BUILD)/spec/core/graphs_kernel_test
+	LUAGRAD_DEVICE=$(DEVICE) $(BUILD)/spec/core/search_kernel_test 'every_*'
 
 gpu: export LUAGRAD_DEVICE = $(or $(DEVICE),cuda)
 gpu: all

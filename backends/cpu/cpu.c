@@ -6,7 +6,7 @@
 #include "cpu/packing.h"
 #include "cpu/toolchain.h"
 #include "interp/interpreter.h"
-#include "runtime/device.h"
+#include "runtime/search.h"
 #include "schedule/access.h"
 
 #include <inttypes.h>
@@ -82,8 +82,8 @@ static CpuKernel *state_of(Context *ctx, Node *kernel) {
 }
 
 /* Also notes in the kernel's state how this source has to be launched. */
-static const char *generate(Context *ctx, const Target *target, Node *kernel) {
-    Program *program = lower_kernel(ctx, target, kernel, NULL);
+static const char *generate(Context *ctx, const Target *target, Node *kernel, Choices choices) {
+    Program *program = lower_kernel(ctx, target, kernel, choices.count ? &choices : NULL);
     state_of(ctx, kernel)->tasks = program->tasks;
     state_of(ctx, kernel)->scratch_bytes = program->scratch_bytes;
     return program_source(program, &gnu_dialect, kernel);
@@ -93,13 +93,13 @@ static const char *generate(Context *ctx, const Target *target, Node *kernel) {
 static void note_for_pack(Context *ctx, Node *kernel) {
     const char *folder = getenv(NOTES_VARIABLE);
     FOR(i, folder ? BASELINES : 0)
-        packing_note(ctx, folder, &baselines[i], generate(ctx, &baselines[i].target, kernel));
+        packing_note(ctx, folder, &baselines[i], generate(ctx, &baselines[i].target, kernel, (Choices){0}));
 }
 
 static bool find_in_packs(Context *ctx, Node *kernel) {
     CpuKernel *state = state_of(ctx, kernel);
     for (const Pack *pack = packs_of(ctx); pack && !state->function; pack = pack->earlier) {
-        const char *source = generate(ctx, &pack->baseline->target, kernel);
+        const char *source = generate(ctx, &pack->baseline->target, kernel, (Choices){0});
         state->function = library_kernel(pack->library, pack_key(pack->baseline, source));
     }
     return state->function != NULL;
@@ -115,17 +115,41 @@ static Nodes take_packed(Context *ctx, Nodes kernels) {
     return left;
 }
 
-static void compile(Cpu *cpu, Nodes kernels) {
-    Context *ctx = cpu->device.ctx;
-    Build *builds = NEW(&ctx->scratch, Build, kernels.count);
-    FOR(i, kernels.count) builds[i].source = generate(ctx, &cpu->target, kernels.at[i]);
-    toolchain_build(ctx, cpu->toolchain, gnu_dialect.prelude, builds, kernels.count);
+static void take_builds(Context *ctx, Nodes kernels, const Build *builds) {
     FOR(i, kernels.count) {
         CpuKernel *state = state_of(ctx, kernels.at[i]);
         state->function = builds[i].function;
         state->library = retain(builds[i].library);
         state->uncompilable = !state->function;
     }
+}
+
+static void compile(Cpu *cpu, Nodes kernels) {
+    Context *ctx = cpu->device.ctx;
+    Build *builds = NEW(&ctx->scratch, Build, kernels.count);
+    FOR(i, kernels.count)
+        builds[i].source =
+            generate(ctx, &cpu->target, kernels.at[i], search_choices(&cpu->device, kernels.at[i]));
+    toolchain_build(ctx, cpu->toolchain, gnu_dialect.prelude, builds, kernels.count);
+    take_builds(ctx, kernels, builds);
+}
+
+/* What wins with one number of threads may lose with another. */
+static Generator generator(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    return (Generator){
+        &cpu->target, &gnu_dialect,
+        digest_bytes(toolchain_identity(device->ctx, cpu->toolchain), &cpu->threads, sizeof cpu->threads)};
+}
+
+static void build(Device *device, Nodes kernels, const Choices *choices) {
+    Cpu *cpu = (Cpu *)device;
+    Context *ctx = device->ctx;
+    Build *builds = NEW(&ctx->scratch, Build, kernels.count);
+    FOR(i, kernels.count) builds[i].source = generate(ctx, &cpu->target, kernels.at[i], choices[i]);
+    toolchain_build_afresh(ctx, cpu->toolchain, gnu_dialect.prelude, builds, kernels.count);
+    take_builds(ctx, kernels, builds);
+    EACH(kernel, kernels) pool_reserve(ctx, cpu->pool, state_of(ctx, *kernel)->scratch_bytes);
 }
 
 /* Starting the compiler costs as much as ten kernels, so when one is due the plan's others go with it. */
@@ -189,5 +213,7 @@ const Backend cpu_backend = {
     .free = host_buffer_free,
     .copy = host_buffer_copy,
     .prepare = prepare,
+    .generator = generator,
+    .build = build,
     .launch = launch,
 };

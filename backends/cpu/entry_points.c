@@ -23,6 +23,7 @@ static void summarize(const char *folder, CachedFiles files, lg_cache_summary *s
     EACH(file, files) {
         summary->kernels += !strcmp(file->name + DIGEST_DIGITS, KERNEL_SUFFIX);
         summary->binaries += !strcmp(file->name + DIGEST_DIGITS, BINARY_SUFFIX);
+        summary->winners += !strcmp(file->name + DIGEST_DIGITS, WINNER_SUFFIX);
         summary->bytes += (double)file->bytes;
     }
 }

@@ -216,14 +216,26 @@ static void warn_once(Batch *batch, bool any_missing) {
     }
 }
 
+static Request **requests_for(Batch *batch, const Build *builds, int count) {
+    Digest common = digest_string(batch->toolchain->platform, batch->prelude);
+    Request **requests = NEW(&batch->ctx->scratch, Request *, count);
+    FOR(i, count) requests[i] = request_for(batch, common, builds[i].source);
+    return requests;
+}
+
+static void hand_out(Request *const *requests, Build *builds, int count) {
+    FOR(i, count) {
+        builds[i].function = requests[i]->function;
+        builds[i].library = (Object *)requests[i]->library;
+    }
+}
+
 void toolchain_build(Context *ctx, Toolchain *toolchain, const char *prelude, Build *builds, int count) {
     if (count == 0) return;
     double start = seconds_now();
     find_compiler(ctx, toolchain);
     Batch batch = {ctx, toolchain, prelude, .cache = disk_cache_open(ctx, toolchain->cache_dir)};
-    Digest common = digest_string(toolchain->platform, prelude);
-    Request **requests = NEW(&ctx->scratch, Request *, count);
-    FOR(i, count) requests[i] = request_for(&batch, common, builds[i].source);
+    Request **requests = requests_for(&batch, builds, count);
 
     Requests missing = load_cached(&batch);
     int loaded = batch.requests.count - missing.count;
@@ -234,9 +246,21 @@ void toolchain_build(Context *ctx, Toolchain *toolchain, const char *prelude, Bu
     if (compiles) compile(&batch, missing);
     warn_once(&batch, missing.count > 0);
     if (compiles || loaded > 0) ctx->state.compiles++;
+    hand_out(requests, builds, count);
+}
 
-    FOR(i, count) {
-        builds[i].function = requests[i]->function;
-        builds[i].library = (Object *)requests[i]->library;
-    }
+void toolchain_build_afresh(Context *ctx, Toolchain *toolchain, const char *prelude, Build *builds,
+                            int count) {
+    find_compiler(ctx, toolchain);
+    if (!toolchain->has_compiler) fail(ctx, "no C compiler was found");
+    Batch batch = {ctx, toolchain, prelude, .cache = {ctx, .problem = "which is not for these"}};
+    Request **requests = requests_for(&batch, builds, count);
+    compile(&batch, batch.requests);
+    ctx->state.compiles++;
+    hand_out(requests, builds, count);
+}
+
+Digest toolchain_identity(Context *ctx, Toolchain *toolchain) {
+    find_compiler(ctx, toolchain);
+    return digest_bytes(toolchain->platform, &toolchain->compiler.identity, sizeof(Digest));
 }

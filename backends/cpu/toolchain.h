@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/target.h"
+#include "runtime/digest.h"
 #include "runtime/pool.h"
 
 /* The processor that this process runs on, which is what kernels are compiled for. */
@@ -22,3 +23,8 @@ void toolchain_free(Context *ctx, Toolchain *toolchain);
 /* Fills in every build; `prelude` heads each file. Where no `cc` is set and none can be found, it warns once
  * and leaves `function` NULL for whatever is not in the cache. Any other trouble without a remedy fails. */
 void toolchain_build(Context *ctx, Toolchain *toolchain, const char *prelude, Build *builds, int count);
+/* Likewise for kernels that are not worth keeping, and so with no cache. It fails without a compiler. */
+void toolchain_build_afresh(Context *ctx, Toolchain *toolchain, const char *prelude, Build *builds,
+                            int count);
+/* Of the compiler, its options and the processor. */
+Digest toolchain_identity(Context *ctx, Toolchain *toolchain);

@@ -3,6 +3,7 @@
 #include "codegen/gpu.h"
 #include "graph/walk.h"
 #include "os/threads.h"
+#include "runtime/search.h"
 #include "schedule/access.h"
 
 #include <inttypes.h>
@@ -11,6 +12,7 @@
 /* A kernel on its way to being a function. */
 typedef struct Pending {
     Node *kernel;
+    Choices choices;
     GpuKernel *state;
     const char *source, *name;
     Digest key;
@@ -47,13 +49,12 @@ static GpuKernel *state_for(Context *ctx, const Program *p) {
     return state;
 }
 
-static Pending generate(Gpu *gpu, const Target *target, Node *kernel, Digest prelude) {
+static Pending generate(Gpu *gpu, const Target *target, Node *kernel, Choices choices, Digest prelude) {
     Context *ctx = gpu->device.ctx;
-    refuse_float64(gpu, kernel);
-    Program *program = lower_kernel(ctx, target, kernel, NULL);
+    Program *program = lower_kernel(ctx, target, kernel, choices.count ? &choices : NULL);
     if (program->tasks > INT32_MAX)
         fail(ctx, "the tensor is too large for one launch on %s: work on it in parts", gpu->device.name);
-    Pending pending = {kernel, .state = state_for(ctx, program)};
+    Pending pending = {kernel, choices, .state = state_for(ctx, program)};
     pending.source = program_source(program, gpu->driver->dialect, kernel);
     pending.key = digest_string(prelude, pending.source);
     pending.name = arena_format(&ctx->scratch, "k_%s", digest_name(pending.key).at);
@@ -117,12 +118,11 @@ static void compile(Gpu *gpu, DiskCache *cache, Pendings missing) {
                     cache->problem);
 }
 
-static void build(Gpu *gpu, Pendings all) {
+static void load_or_compile(Gpu *gpu, DiskCache *cache, Pendings all) {
     Context *ctx = gpu->device.ctx;
     double start = seconds_now();
-    DiskCache cache = disk_cache_open(ctx, ctx->settings.cache_dir);
-    Pendings missing = load_cached(gpu, &cache, all);
-    if (missing.count) compile(gpu, &cache, missing);
+    Pendings missing = load_cached(gpu, cache, all);
+    if (missing.count) compile(gpu, cache, missing);
     ctx->state.compiles++;
     if (ctx->settings.debug >= 1)
         report(ctx, "%s: compiled %d kernels and loaded %d in %.0f ms", gpu->device.name, missing.count,
@@ -145,7 +145,7 @@ static Pendings settle(Gpu *gpu, Pendings built, Digest prelude) {
         Target smaller = gpu->target;
         smaller.group_threads = power_of_two(most);
         smaller.lockstep = (int)min64(smaller.lockstep, smaller.group_threads);
-        PUSH(&ctx->scratch, again, generate(gpu, &smaller, pending->kernel, prelude));
+        PUSH(&ctx->scratch, again, generate(gpu, &smaller, pending->kernel, pending->choices, prelude));
         if (LAST(again).state->threads > most)
             fail(ctx, "a kernel needs more than the %d threads that %s allows it: use cpu", most,
                  gpu->device.name);
@@ -164,21 +164,46 @@ static void reserve_spill(Gpu *gpu, int64_t bytes) {
     gpu->spill_bytes = bytes;
 }
 
+static void build(Gpu *gpu, DiskCache cache, Nodes kernels, const Choices *choices) {
+    Digest prelude = digest_string((Digest){0}, prelude_for(gpu));
+    Pendings pendings = {0};
+    FOR(i, kernels.count)
+        PUSH(&gpu->device.ctx->scratch, pendings,
+             generate(gpu, &gpu->target, kernels.at[i], choices[i], prelude));
+    for (; pendings.count; pendings = settle(gpu, pendings, prelude)) load_or_compile(gpu, &cache, pendings);
+}
+
+static void reserve_spills(Gpu *gpu, Nodes kernels) {
+    EACH(kernel, kernels) reserve_spill(gpu, ((GpuKernel *)(*kernel)->payload)->spill_bytes);
+}
+
 void gpu_prepare(Device *device, Nodes kernels, bool replayed) {
     (void)replayed;
     Gpu *gpu = (Gpu *)device;
-    Arena *arena = &device->ctx->scratch;
-    Pendings pendings = {0};
+    Context *ctx = device->ctx;
+    Nodes waiting = {0};
+    LIST(Choices) choices = {0};
     Map seen = {0};
-    Digest prelude = {0};
     EACH(kernel, kernels) {
         if ((*kernel)->payload || map_get(&seen, *kernel)) continue;
-        if (!seen.count) prelude = digest_string(prelude, prelude_for(gpu));
-        map_put(arena, &seen, *kernel, *kernel);
-        PUSH(arena, pendings, generate(gpu, &gpu->target, *kernel, prelude));
+        map_put(&ctx->scratch, &seen, *kernel, *kernel);
+        refuse_float64(gpu, *kernel);
+        PUSH(&ctx->scratch, waiting, *kernel);
+        PUSH(&ctx->scratch, choices, search_choices(device, *kernel));
     }
-    for (; pendings.count; pendings = settle(gpu, pendings, prelude)) build(gpu, pendings);
-    EACH(kernel, kernels) reserve_spill(gpu, ((GpuKernel *)(*kernel)->payload)->spill_bytes);
+    if (waiting.count) build(gpu, disk_cache_open(ctx, ctx->settings.cache_dir), waiting, choices.at);
+    reserve_spills(gpu, kernels);
+}
+
+Generator gpu_generator(Device *device) {
+    Gpu *gpu = (Gpu *)device;
+    return (Generator){&gpu->target, gpu->driver->dialect,
+                       digest_bytes(gpu->identity, &gpu->target.units, sizeof gpu->target.units)};
+}
+
+void gpu_build(Device *device, Nodes kernels, const Choices *choices) {
+    build((Gpu *)device, (DiskCache){.ctx = device->ctx}, kernels, choices);
+    reserve_spills((Gpu *)device, kernels);
 }
 
 static Number evaluate(const Node *size, const Number *params) {

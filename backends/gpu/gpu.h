@@ -53,5 +53,7 @@ struct Gpu {
 
 /* For a Backend. The last frees what these have allocated. */
 void gpu_prepare(Device *device, Nodes kernels, bool replayed);
+Generator gpu_generator(Device *device);
+void gpu_build(Device *device, Nodes kernels, const Choices *choices);
 void gpu_launch(Device *device, const Launch *launch);
 void gpu_close(Device *device);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define INTERRUPTED "interrupted!"
+
 /* Precedes each host allocation, so that freeing can keep the count without being told a size. */
 typedef union {
     size_t size;
@@ -67,6 +69,30 @@ int leave(Context *ctx) {
     ctx->status = LG_OK;
     ctx->has_changed_things = false;
     return status;
+}
+
+static int call(Context *ctx, void (*body)(void *), void *user) {
+    ENTER(ctx);
+    body(user);
+    return leave(ctx);
+}
+
+bool attempt(Context *ctx, void (*body)(void *), void *user) {
+    jmp_buf trap;
+    memcpy(trap, ctx->trap, sizeof trap);
+    Arena scratch = ctx->scratch;
+    __typeof__(ctx->held) held = ctx->held;
+    bool has_changed_things = ctx->has_changed_things;
+    ctx->scratch = (Arena){.ctx = ctx};
+    memset(&ctx->held, 0, sizeof ctx->held);
+    int status = call(ctx, body, user);
+    arena_free(&ctx->scratch);
+    memcpy(ctx->trap, trap, sizeof trap);
+    ctx->scratch = scratch;
+    ctx->held = held;
+    ctx->has_changed_things = has_changed_things;
+    if (status != LG_OK && !strcmp(ctx->message, INTERRUPTED)) fail(ctx, INTERRUPTED);
+    return status == LG_OK;
 }
 
 void fail(Context *ctx, const char *format, ...) {
@@ -133,7 +159,7 @@ void report_once(Context *ctx, const char *format, ...) {
 }
 
 void stop_if_interrupted(Context *ctx) {
-    if (ctx->interrupted && atomic_exchange(&ctx->interrupted, false)) fail(ctx, "interrupted!");
+    if (ctx->interrupted && atomic_exchange(&ctx->interrupted, false)) fail(ctx, INTERRUPTED);
 }
 
 void *host_try_alloc(Context *ctx, size_t size) {

@@ -72,6 +72,9 @@ struct lg_context {
 #define ENTER(ctx)                                                                                           \
     if (_setjmp((ctx)->trap)) return leave(ctx)
 int leave(Context *ctx);
+/* Runs `body` as a call within this one, with a scratch arena and held objects of its own, and the workbench.
+ * Returns false, with the message set, if it fails. An interrupt fails this call too. */
+bool attempt(Context *ctx, void (*body)(void *), void *user);
 
 _Noreturn void fail(Context *ctx, const char *format, ...) PRINTF(2);
 _Noreturn void fail_with(Context *ctx, int status, const char *format, ...) PRINTF(3);

@@ -30,6 +30,7 @@ typedef struct lg_state {
 typedef struct lg_settings {
     int threads; /* 0: the cores that the process may use */
     int debug;
+    int beam; /* the width of the kernel search, or 0 */
     bool eager_compile;
     bool guard;
     bool tf32;

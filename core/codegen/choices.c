@@ -4,7 +4,7 @@
 
 static const Choice *find(const Choices *choices, const char *name, int nth) {
     EACH(choice, *choices)
-        if (choice->nth == nth && !strcmp(choice->name, name)) return choice;
+        if ((choice->nth == nth || choice->nth == EVERY_TIME) && !strcmp(choice->name, name)) return choice;
     return NULL;
 }
 
@@ -45,4 +45,34 @@ int64_t choose_scaled(Program *p, const char *name, int64_t usual, int64_t unit,
     }
     int64_t percent = choose_among(p, name, 100, count, others);
     return percent == 100 ? usual : scaled(usual, percent, unit);
+}
+
+static Option cheapest(Options options) {
+    Option best = options.at[0];
+    EACH(option, options)
+        if (option->cost < best.cost) best = *option;
+    return best;
+}
+
+static int choose_knob(Program *p, const char *name, Options options, int knob) {
+    const double WORTH_TRYING = 2.5; /* times the least cost */
+    Option best = cheapest(options);
+    int64_t *others = NEW(p->g->arena, int64_t, options.count);
+    int count = 0;
+    EACH(option, options) {
+        bool is_wanted = option->cost <= WORTH_TRYING * best.cost;
+        FOR(i, count) is_wanted &= others[i] != option->knobs[knob];
+        if (is_wanted) others[count++] = option->knobs[knob];
+    }
+    return (int)choose_among(p, name, best.knobs[knob], count, others);
+}
+
+Option choose_option(Program *p, const char *const names[MOST_KNOBS], Options options) {
+    FOR(knob, p->decisions.given ? MOST_KNOBS : 0) {
+        int value = choose_knob(p, names[knob], options, knob), kept = 0;
+        EACH(option, options)
+            if (option->knobs[knob] == value) options.at[kept++] = *option;
+        options.count = kept;
+    }
+    return cheapest(options);
 }

@@ -32,6 +32,11 @@ Node *team_share(const Team *team, Node *size);
 Node *team_scan(const Team *team, Node *work, Node *loop, Node *scan);
 Node *team_sort(const Team *team, Node *work, Node *loop, Node *sorted, Node *point, int64_t points);
 
+static inline bool choose_vectors(Program *p, Node *root, Node *loop) {
+    return allows_vectors(p->g, root, loop) &&
+           choose_whether(p, "in_vectors", prefers_vectors(p, root, loop));
+}
+
 static inline bool is_multiple(Graph *g, Node *size, int64_t unit) {
     return is_integer(simplify(g, mod(g, size, integer(g, unit))), 0);
 }

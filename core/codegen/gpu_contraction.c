@@ -10,7 +10,7 @@
 
 #include <math.h>
 
-enum { MOST_ROWS = 8, MOST_VECTORS = 2 };
+enum { MOST_ROWS = 8, MOST_VECTORS = 2, LONGEST_K_BLOCK = 32 };
 
 /* Choosing the tiles */
 
@@ -29,7 +29,7 @@ static double estimate(Lowering *l) {
     t->n_block = (int64_t)t->vectors * lanes * l->n_threads;
     int64_t per_k = (pitch_for(l->p, t->m_block) + pitch_for(l->p, t->n_block)) * bytes;
     t->k_block =
-        power_of_two(fmin(fmin(in_step ? 16 : 32, 2.0 * (double)l->k.size->max - 1),
+        power_of_two(fmin(fmin(in_step ? 16 : LONGEST_K_BLOCK, 2.0 * (double)l->k.size->max - 1),
                           (double)(min64(target->local_bytes, target->l1_bytes) - 128) / (double)per_k));
     if (per_k + 128 > target->local_bytes ||
         ((t->rows + 1) * t->vectors * bytes / 4 + 2 > target->vector_registers))
@@ -46,29 +46,39 @@ static double estimate(Lowering *l) {
     return fmax(resident, in_step ? 8 * target->lockstep : 1) * (tile + loads + staging + barriers);
 }
 
+static double take_option(Lowering *l, Option option) {
+    l->t.rows = option.knobs[0];
+    l->t.vectors = option.knobs[1];
+    l->m_threads = option.knobs[3];
+    l->n_threads = option.knobs[2] / l->m_threads;
+    return estimate(l);
+}
+
 static void choose_tiles(Lowering *l) {
     static const int row_counts[] = {1, 2, 4, 6, MOST_ROWS};
-    Lowering other = *l;
-    double least = INFINITY;
+    Program *p = l->p;
+    Options options = {0};
     FOR(i, COUNT(row_counts) * MOST_VECTORS)
-        for (other.m_threads = 1; other.m_threads <= l->p->target->group_threads; other.m_threads *= 2)
-            for (other.n_threads = 1; other.m_threads * other.n_threads <= l->p->target->group_threads;
-                 other.n_threads *= 2) {
-                other.t.rows = row_counts[i / MOST_VECTORS];
-                other.t.vectors = i % MOST_VECTORS + 1;
-                double time = estimate(&other);
-                if (time >= least) continue;
-                least = time;
-                *l = other;
+        for (int m_threads = 1; m_threads <= p->target->group_threads; m_threads *= 2)
+            for (int threads = m_threads; threads <= p->target->group_threads; threads *= 2) {
+                Option option = {
+                    .knobs = {row_counts[i / MOST_VECTORS], i % MOST_VECTORS + 1, threads, m_threads}};
+                option.cost = take_option(l, option);
+                if (!isinf(option.cost)) PUSH(l->g->arena, options, option);
             }
-    if (isinf(least)) fail(l->g->ctx, "the device has too little local memory for a contraction");
+    if (!options.count) fail(l->g->ctx, "the device has too little local memory for a contraction");
+    take_option(l, choose_option(p, (const char *[]){"rows", "vectors", "threads", "m_threads"}, options));
+    l->t.k_block =
+        choose_scaled(p, "k_block", l->t.k_block, 1, min64(LONGEST_K_BLOCK, 2 * l->k.size->max - 1));
 }
 
 /* Vectors run along n, so that should be how the output lies. */
-static Tiling orient_for_stores(Graph *g, Node *kernel, Node *sum) {
+static Tiling orient_for_stores(Program *p, Node *kernel, Node *sum) {
+    Graph *g = p->g;
     Tiling t = tiling_orient(g, kernel, sum, 0), other = tiling_orient(g, kernel, sum, 1);
     Node *out = kernel->src[0]->src[0];
-    return average_stride(g, out, LAST(other.n.loops)) < average_stride(g, out, LAST(t.n.loops)) ? other : t;
+    bool is_closer = average_stride(g, out, LAST(other.n.loops)) < average_stride(g, out, LAST(t.n.loops));
+    return choose_whether(p, "swapped", is_closer) ? other : t;
 }
 
 /* Staging */
@@ -155,7 +165,7 @@ static bool loads_ahead(const Lowering *l) {
     int64_t a = turns_for(l, &l->a), b = turns_for(l, &l->b);
     int64_t bytes = (a * l->a.width + b * l->b.width) * dtypes[l->t.a->dtype].bytes;
     return l->p->target->lockstep > 1 && l->k_size->min > l->t.k_block && a + b <= MOST_AHEAD &&
-           bytes <= 2 * l->p->target->vector_registers * 4;
+           choose_whether(l->p, "loads_ahead", bytes <= 2 * l->p->target->vector_registers * 4);
 }
 
 static void load_ahead_of(Lowering *l, Staged *s, Node *k_start) {
@@ -270,7 +280,7 @@ static void sum_blocks(Lowering *l) {
 
 void gpu_lower_contraction(Program *p, Node *kernel, Node *sum) {
     Graph *g = p->g;
-    Lowering l = {.p = p, .g = g, .t = orient_for_stores(g, kernel, sum), .kernel = kernel, .sum = sum};
+    Lowering l = {.p = p, .g = g, .t = orient_for_stores(p, kernel, sum), .kernel = kernel, .sum = sum};
     l.k = axis_over(g, l.t.k->count, l.t.k->src);
     l.a = survey(&l, l.t.a, &l.t.m);
     l.b = survey(&l, l.t.b, &l.t.n);

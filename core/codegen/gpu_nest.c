@@ -79,7 +79,7 @@ static bool suits_vectors(const Nest *nest, Node *loop, bool may_branch) {
     if (trips(loop) < p->lanes || loop->src[0]->loops ||
         (has_tail && (p->target->lockstep > 1 || !may_branch)))
         return false;
-    return prefers_vectors(p, (Node *)nest->kernel, loop);
+    return choose_vectors(p, (Node *)nest->kernel, loop);
 }
 
 static void run_level(Nest *nest, const Team *team, Node *work, int level, Node *count);
@@ -210,18 +210,24 @@ static int choose_team_size(const Nest *nest, double points, bool *is_contiguous
     double room = most_exchanging(nest);
     if (!*is_contiguous && !nest->in_order) room /= fmin(points, LEAST_COLUMNS);
     /* A group runs on one unit, so only threads in step gain by sharing a row. */
-    return target->lockstep > 1 ? power_of_two(fmin(fmin(length, wanted), room)) : 1;
+    if (target->lockstep == 1) return 1;
+    int size =
+        (int)choose_scaled(nest->p, "team", power_of_two(fmin(fmin(length, wanted), room)), 1,
+                           power_of_two(fmin(length * LEAST_SHARE * nest->p->lanes, most_exchanging(nest))));
+    if (size > 1) *is_contiguous = choose_whether(nest->p, "adjacent", *is_contiguous);
+    return size;
 }
 
 /* A prime, so that the strides of rows do not put them all in one. */
 static int choose_buckets(const Nest *nest, double points) {
-    static const int primes[] = {251, 127, 61, 31, 13, 7, 3};
+    static const int64_t primes[] = {1, 3, 7, 13, 31, 61, 127, 251};
     const Target *target = nest->p->target;
-    FOR(i, nest->scatters && target->lockstep > 1 ? COUNT(primes) : 0)
-        if (primes[i] * points <= (double)target->busy_threads &&
-            primes[i] * (int64_t)4 <= trips(nest->loops[nest->depth - 1]))
-            return primes[i];
-    return 1;
+    if (!nest->scatters) return 1;
+    int count = 1, usual = 0;
+    while (count < COUNT(primes) && 4 * primes[count] <= trips(nest->loops[nest->depth - 1])) count++;
+    FOR(i, target->lockstep > 1 ? count : 0)
+        if ((double)primes[i] * points <= (double)target->busy_threads) usual = i;
+    return (int)choose_among(nest->p, "buckets", primes[usual], count, primes);
 }
 
 static bool has_even_loops(const Nest *nest) {
@@ -235,7 +241,8 @@ static int choose_teams(const Nest *nest, int64_t points, bool has_barriers) {
     const Target *target = nest->p->target;
     double spread = fmax((double)points / (4.0 * target->units), (double)target->lockstep / nest->team.size);
     double room = nest->team.size > 1 ? most_exchanging(nest) : target->group_threads;
-    int teams = power_of_two(fmin(spread, room / nest->team.size));
+    int most = power_of_two(room / nest->team.size);
+    int teams = (int)choose_scaled(nest->p, "teams", power_of_two(fmin(spread, most)), 1, most);
     if (!has_barriers) return (int)min64(teams, points);
     while (teams > 1 && (points % teams || !has_even_loops(nest))) teams--;
     return teams;

@@ -98,7 +98,7 @@ static Node *reduce_own_share(const Team *team, Nodes reductions) {
     Node *all = tuple(g, reductions.count, reductions.at), *nest = reductions.at[0]->src[1];
     Axis axis = axis_over(g, nest->count, nest->src);
     bool in_vectors = !all->vector && is_multiple(g, LAST(axis.loops)->src[0], p->lanes) &&
-                      prefers_vectors(p, all, LAST(axis.loops));
+                      choose_vectors(p, all, LAST(axis.loops));
     int width = in_vectors ? p->lanes : 1;
 
     Nodes loops = {0}, values = {0};

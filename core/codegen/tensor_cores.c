@@ -58,29 +58,43 @@ static double estimate(Lowering *l, int m_warps, int n_warps) {
            (multiplying + fetching + staging + 4);
 }
 
+static double take_option(Lowering *l, Option option) {
+    l->t.rows = option.knobs[0];
+    l->t.vectors = option.knobs[1];
+    return estimate(l, option.knobs[3], option.knobs[2] / option.knobs[3]);
+}
+
 static void choose_tiles(Lowering *l) {
-    Lowering other = *l;
-    double least = INFINITY;
-    for (other.t.rows = 1; other.t.rows <= MOST_ROWS; other.t.rows *= 2)
-        for (other.t.vectors = 2; other.t.vectors <= MOST_VECTORS; other.t.vectors *= 2)
+    Options options = {0};
+    for (int rows = 1; rows <= MOST_ROWS; rows *= 2)
+        for (int vectors = 2; vectors <= MOST_VECTORS; vectors *= 2)
             for (int warps = 1; warps <= MOST_WARPS; warps *= 2)
                 for (int m_warps = 1; m_warps <= warps; m_warps *= 2) {
-                    double time = estimate(&other, m_warps, warps / m_warps);
-                    if (time >= least) continue;
-                    least = time;
-                    *l = other;
+                    Option option = {.knobs = {rows, vectors, warps, m_warps}};
+                    option.cost = take_option(l, option);
+                    if (!isinf(option.cost)) PUSH(l->g->arena, options, option);
                 }
+    if (!options.count) fail(l->g->ctx, "the device has too little local memory for a contraction");
+    take_option(l, choose_option(l->p, (const char *[]){"rows", "vectors", "warps", "m_warps"}, options));
+    int64_t depth = elements(l, FRAGMENT_BYTES);
+    l->t.k_block = choose_scaled(l->p, "k_block", l->t.k_block, depth,
+                                 min64(4 * depth, round_up(l->k.size->max, depth)));
 }
 
 bool cores_choose(Lowering *l) {
+    Tiling wide = l->t;
     l->cores = !l->p->target->has_tensor_cores || l->sum->dtype != FLOAT32 ? VOID
                : narrow_operands(l, FLOAT16)                               ? FLOAT16
                : narrow_operands(l, BFLOAT16)                              ? BFLOAT16
                : l->kernel->arg.id                                         ? FLOAT32
                                                                            : VOID;
-    if (l->cores == VOID) return false;
-    choose_tiles(l);
-    return true;
+    if (l->cores != VOID && choose_whether(l->p, "tensor_cores", true)) {
+        choose_tiles(l);
+        return true;
+    }
+    l->cores = VOID;
+    l->t = wide;
+    return false;
 }
 
 /* Staging */

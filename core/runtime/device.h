@@ -1,6 +1,8 @@
 /* The one interface between the core and a back end, which sees kernels and memory but never tensors. */
 #pragma once
 
+#include "codegen/program.h"
+#include "runtime/digest.h"
 #include "schedule/plan.h"
 
 typedef struct Device Device;
@@ -33,6 +35,13 @@ typedef struct Survey {
     const char *problem;        /* why there are none, and what to do about it */
 } Survey;
 
+/* What a device's kernels are generated for. */
+typedef struct Generator {
+    const Target *target;
+    const Dialect *dialect;
+    Digest identity; /* of all else that their speed depends on */
+} Generator;
+
 typedef struct Backend {
     const char *name;
     /* It has either a line on its one device, or a way to look for them that fails only for lack of memory.
@@ -52,6 +61,10 @@ typedef struct Backend {
      * payload. This is the last point at which running them can fail. Kernels that another context has
      * readied for replay are left as they are, and can then be launched here too. */
     void (*prepare)(Device *, Nodes kernels, bool replayed);
+    /* For the search, and NULL where kernels are not generated. `build` readies new kernels for replay, each
+     * lowered with its own choices, and keeps nothing on disk. */
+    Generator (*generator)(Device *);
+    void (*build)(Device *, Nodes kernels, const Choices *choices);
     void (*launch)(Device *, const Launch *);
     void (*submit)(Device *, Series *); /* leaves it empty; NULL where nothing is held back */
     void (*synchronize)(Device *);      /* NULL where a launch returns only when it is done */

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_LIMIT = 256 << 20, COMPILERS_KEPT = 4, SCANS_PER_LIMIT = 64 };
+enum { DEFAULT_LIMIT = 256 << 20, COMPILERS_KEPT = 4, SCANS_PER_LIMIT = 64, DISK_BLOCK = 4096 };
 
 static void note_problem(DiskCache *cache, const char *folder, const char *cause) {
     if (!cache->problem) cache->problem = arena_format(&cache->ctx->scratch, "%s: %s", folder, cause);
@@ -65,7 +65,8 @@ static bool is_entry_or_draft(const char *ending, const char *suffix) {
 static bool is_ours(const char *name) {
     if (strspn(name, "0123456789abcdef") != DIGEST_DIGITS) return false;
     return is_entry_or_draft(name + DIGEST_DIGITS, BINARY_SUFFIX) ||
-           is_entry_or_draft(name + DIGEST_DIGITS, KERNEL_SUFFIX);
+           is_entry_or_draft(name + DIGEST_DIGITS, KERNEL_SUFFIX) ||
+           is_entry_or_draft(name + DIGEST_DIGITS, WINNER_SUFFIX);
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -165,4 +166,27 @@ void disk_cache_add_kernel(DiskCache *cache, Digest kernel, Digest compiler, Dig
         if (count < COMPILERS_KEPT && !digest_equal(old[i].compiler, compiler)) records[count++] = old[i];
     }
     store(cache, path, records, count * sizeof *records);
+}
+
+/* Winners. Each is followed by a seal, as a record is. */
+
+bool disk_cache_winner(DiskCache *cache, Digest key, void *winner, size_t size) {
+    if (!cache->folder) return false;
+    const char *path = path_of(cache, key, WINNER_SUFFIX);
+    Bytes bytes = read_whole_file(cache->ctx, path);
+    if (!bytes.at || bytes.size != size + sizeof(Digest)) return false;
+    Digest seal = digest_bytes(key, bytes.at, size);
+    if (memcmp((const char *)bytes.at + size, &seal, sizeof seal) != 0) return false;
+    memcpy(winner, bytes.at, size);
+    file_touch(path);
+    return true;
+}
+
+void disk_cache_add_winner(DiskCache *cache, Digest key, const void *winner, size_t size) {
+    if (!cache->folder) return;
+    Digest seal = digest_bytes(key, winner, size);
+    char *bytes = memcpy(arena_alloc(&cache->ctx->scratch, size + sizeof seal), winner, size);
+    memcpy(bytes + size, &seal, sizeof seal);
+    make_room(cache, seal, DISK_BLOCK);
+    store(cache, path_of(cache, key, WINNER_SUFFIX), bytes, size + sizeof seal);
 }

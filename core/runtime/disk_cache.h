@@ -2,7 +2,8 @@
  *
  * A binary is a shared library or a driver's program. It is named by the digest of its bytes, so that a
  * damaged one is known before it is used. A kernel's entry, named by its key, says which binary holds it, for
- * each of the last few compilers to build it. Any file may vanish at any time, which costs only a compile. */
+ * each of the last few compilers to build it. Any file may vanish at any time, which costs only a compile or
+ * a search. */
 #pragma once
 
 #include "runtime/digest.h"
@@ -10,6 +11,7 @@
 
 #define BINARY_SUFFIX ".luagrad-binary"
 #define KERNEL_SUFFIX ".luagrad-kernel"
+#define WINNER_SUFFIX ".luagrad-winner"
 
 typedef struct DiskCache {
     Context *ctx;
@@ -31,6 +33,10 @@ const char *disk_cache_path(DiskCache *cache, Digest binary);
 
 bool disk_cache_add_binary(DiskCache *cache, Bytes bytes, Digest *binary);
 void disk_cache_add_kernel(DiskCache *cache, Digest kernel, Digest compiler, Digest binary);
+
+/* What a search found, which is `size` bytes. False unless it is there and intact. */
+bool disk_cache_winner(DiskCache *cache, Digest key, void *winner, size_t size);
+void disk_cache_add_winner(DiskCache *cache, Digest key, const void *winner, size_t size);
 
 typedef struct CachedFile {
     const char *name, *path;

@@ -97,7 +97,7 @@ LG_API int lg_device_has_float64(lg_context *ctx, int device, bool *has_float64)
 
 typedef struct lg_cache_summary {
     char folder[4096];
-    double kernels, binaries, bytes;
+    double kernels, binaries, winners, bytes;
 } lg_cache_summary;
 
 typedef struct lg_pack_section {

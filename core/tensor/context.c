@@ -63,10 +63,13 @@ static bool set_text(Context *ctx, const char **setting, const char *text) {
 int lg_configure(lg_context *ctx, const lg_settings *settings) {
     ENTER(ctx);
     if (settings->threads < 0) fail(ctx, "the number of threads is negative");
+    if (settings->beam < 0) fail(ctx, "the width of the kernel search is negative");
     if (set_text(ctx, &ctx->settings.cc, settings->cc)) runtime_configure(ctx, true);
     if (set_text(ctx, &ctx->settings.cache_dir, settings->cache_dir)) runtime_configure(ctx, true);
     if (ctx->settings.threads != settings->threads) runtime_configure(ctx, false);
     if (ctx->settings.tf32 != settings->tf32) runtime_configure(ctx, true);
+    if (ctx->settings.beam != settings->beam) runtime_configure(ctx, true);
+    ctx->settings.beam = settings->beam;
     ctx->settings.tf32 = settings->tf32;
     ctx->settings.threads = settings->threads;
     ctx->settings.debug = settings->debug;

@@ -23,6 +23,7 @@ typedef struct lg_state lg_state;
 struct lg_settings {
   int threads;
   int debug;
+  int beam;
   _Bool eager_compile;
   _Bool guard;
   _Bool tf32;
@@ -102,6 +103,7 @@ struct lg_cache_summary {
   char folder[4096];
   double kernels;
   double binaries;
+  double winners;
   double bytes;
 };
 typedef struct lg_cache_summary lg_cache_summary;

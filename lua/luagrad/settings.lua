@@ -19,17 +19,13 @@ local settings = {}
 ---@field device? luagrad.Device where new tensors go; `interp` never compiles
 ---@field threads? integer 0, the default, for the cores that the process may use
 ---@field debug? integer 1 devices and compiles, 2 a line a kernel, 3 optimizations, 4 source
----@field beam? integer width of the kernel search; only 0, which is off
+---@field beam? integer width of the kernel search; 0, the default, is off, and any other can change last bits
 ---@field cc? string the kernel compiler; "", the default, for the newest `clang-N`, else clang, gcc or cc
 ---@field cache_dir? string "", the default, for `luagrad` under the XDG cache folder
 ---@field gc? "auto"|"manual" whether to step Lua's collector as native memory grows
 ---@field eager_compile? boolean|0|1 on `cpu`, compile even work small enough to interpret
 ---@field guard? boolean|0|1 run each kernel between guard regions, slowly, to find a fault in luagrad or a driver
 ---@field tf32? boolean|0|1 on `cuda`, let float32 products round their factors to 10 bits of fraction, for speed
-
-local no_search = check.that("0, as there is no kernel search", function(value)
-  return rawequal(value, 0)
-end)
 
 local path = check.that("a path", function(value)
   return type(value) == "string" and not value:find("%z")
@@ -48,7 +44,7 @@ local DECLARED = {
   device = { check.device, "cpu" },
   threads = { check.whole_in(0, 1024), 0 },
   debug = { check.whole_in(0, 4), 0 },
-  beam = { no_search, 0 },
+  beam = { check.whole_in(0, 64), 0 },
   cc = { path, "" },
   cache_dir = { path, "" },
   gc = { check.one_of({ "auto", "manual" }), "auto" },
@@ -62,6 +58,7 @@ local function apply(values)
   local for_core = ffi.new("lg_settings", {
     threads = values.threads,
     debug = values.debug,
+    beam = values.beam,
     eager_compile = values.eager_compile,
     guard = values.guard,
     tf32 = values.tf32,

@@ -16,3 +16,4 @@ endforeach()
 
 add_dependencies(host_test luagrad)
 target_compile_definitions(host_test PRIVATE LUAGRAD="$<TARGET_FILE:luagrad>")
+target_link_options(search_kernel_test PRIVATE LINKER:--wrap=seconds_now)

@@ -3,6 +3,7 @@
  * runs more of them, and LUAGRAD_DEVICE compiles them for another device than cpu. Half of the rounds have
  * guard regions. */
 #include "runtime/replay.h"
+#include "runtime/search.h"
 #include "support_graph.h"
 #include "tensor/tensor.h"
 
@@ -327,14 +328,52 @@ static void check_rounds(Context *ctx, const char *device, int usual) {
 }
 
 static void interpreted_graphs_match_their_definitions(Context *ctx) { check_rounds(ctx, "interp", 60); }
+static const char *compiling_device(void) { return getenv("LUAGRAD_DEVICE") ?: "cpu"; }
 static void compiled_graphs_match_their_definitions(Context *ctx) {
-    check_rounds(ctx, getenv("LUAGRAD_DEVICE") ? getenv("LUAGRAD_DEVICE") : "cpu", 20);
+    check_rounds(ctx, compiling_device(), 20);
 }
 
-int main(void) {
+static Choices random_choices(Device *device, Node *kernel) {
+    Variant variant = variant_of(device, kernel, (Choices){0});
+    for (int steps = (int)random_between(1, 4); steps-- && variant.offers.count;) {
+        Variant next = variant_next(device, kernel, &variant,
+                                    variant.offers.at[random_between(0, variant.offers.count - 1)]);
+        if (next.fits) variant = next;
+    }
+    return variant.choices;
+}
+
+static void prepare_with_random_choices(Device *device, Nodes kernels, bool replayed) {
+    Arena *arena = &device->ctx->scratch;
+    Nodes waiting = {0};
+    LIST(Choices) choices = {0};
+    Map seen = {0};
+    EACH(kernel, kernels) {
+        if ((*kernel)->payload || map_get(&seen, *kernel)) continue;
+        map_put(arena, &seen, *kernel, *kernel);
+        PUSH(arena, waiting, *kernel);
+        PUSH(arena, choices, random_choices(device, *kernel));
+    }
+    if (waiting.count) device->backend->build(device, waiting, choices.at);
+    backends[device->code % MOST_BACKENDS]->prepare(device, kernels, replayed);
+}
+
+static void they_match_whatever_a_search_chooses(Context *ctx) {
+    static Backend choosy;
+    Device *device = device_of(ctx, device_code(compiling_device()));
+    if (!device->backend->generator) return;
+    choosy = *device->backend;
+    choosy.prepare = prepare_with_random_choices;
+    device->backend = &choosy;
+    check_rounds(ctx, compiling_device(), 4);
+}
+
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         GRAPH_TEST(interpreted_graphs_match_their_definitions),
         GRAPH_TEST(compiled_graphs_match_their_definitions),
+        GRAPH_TEST(they_match_whatever_a_search_chooses),
     };
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

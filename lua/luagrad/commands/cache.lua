@@ -9,7 +9,7 @@ require("luagrad.settings")
 
 local USAGE = [[
 usage: luagrad cache list [PACK]                          what the cache, or a pack, holds
-       luagrad cache clear                                removes the cached kernels
+       luagrad cache clear                                removes the cached kernels and search results
        luagrad cache pack [--cpu LEVELS] PACK COMMAND...  runs COMMAND, and packs the kernels that it uses
 LEVELS is a list such as v1,v3, from x86-64-v1 to x86-64-v4. The default is all four.
 ]]
@@ -39,6 +39,9 @@ local function survey(clear)
     return refuse(problem)
   end
   local held = count(summary.kernels, "kernel", "kernels") .. " in " .. count(summary.binaries, "binary", "binaries")
+  if summary.winners > 0 then
+    held = held .. ", " .. count(summary.winners, "search result", "search results")
+  end
   print(("%s: %s%s, %s"):format(ffi.string(summary.folder), clear and "removed " or "", held, size(summary.bytes)))
   return 0
 end
