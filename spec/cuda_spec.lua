@@ -121,6 +121,23 @@ describe("cuda #unsanitized", function()
     has(script("spec/conformance/run.lua"), " passed, 0 failed")
   end)
 
+  simulated("gives right results with whatever a search chooses", function()
+    for _, test in ipairs({ "search_kernel_test 'every_*'", "graphs_kernel_test '*_a_search_chooses'" }) do
+      local output, status = system.run(("%s %s/spec/core/%s"):format(prefix(), system.BUILD, test))
+      assert.are.equal(0, status, output)
+      has(output, "PASSED  ] 1 test")
+    end
+  end)
+
+  simulated("searches a kernel once", function()
+    local code = [[
+      local y = lg.ones({ 512, 300 }, { device = "cuda" }):realize():sum(2)
+      assert(y:eq(300):all():item())]]
+    local variables = fresh("LUAGRAD_CACHE_DIR") .. "LUAGRAD_BEAM=1 LUAGRAD_DEBUG=1"
+    has(run(code, variables), "searched reduce 512 over 300", "rejected 0")
+    assert.is_nil(run(code, variables):find("searched"))
+  end)
+
   simulated("lists its devices, and says that none has been run", function()
     local output = script("devices", "STAND_IN_DEVICES=2")
     has(output, "cuda     Stand-in 0, sm_80, 4096 MiB", "cuda:2   Stand-in 1", "not run on hardware")

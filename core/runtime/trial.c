@@ -84,6 +84,7 @@ static void note_access(Trial *t, const Node *access, const Node *index) {
 static void note_positions(Trial *t, Graph *g, Node *clamp) {
     Nodes loads = walk_find(g->arena, clamp, OP_LOAD);
     EACH(load, loads) {
+        if ((*load)->arg.id == SCRATCH) continue;
         Operand *o = &t->operands.at[(*load)->arg.id];
         if (!o->positions) o->positions = max64(clamp->max, 0) + 1;
     }
@@ -110,7 +111,7 @@ static void survey(Trial *t, Node *kernel) {
     Nodes nodes = walk_all(g->arena, kernel);
     EACH(at, nodes) {
         Node *node = *at;
-        if (node->op == OP_LOAD || node->op == OP_STORE)
+        if ((node->op == OP_LOAD || node->op == OP_STORE) && node->arg.id != SCRATCH)
             note_access(t, node, substitute(g, node->src[0], offsets.count, offsets.at, values.at));
         if (is_clamp(node)) note_positions(t, g, node);
         t->tolerance = fmax(t->tolerance, tolerance_of(node));
