@@ -1,6 +1,5 @@
 /* Reads the limits on cores and memory. A cgroup is bound by all of its ancestors, so each limit is the least
- * one on the way up from the process's own group. That walk also serves a container that is told its group's
- * full name but sees only that group, mounted at the top. */
+ * one on the way up from the process's own group, as far as the mounted part of the hierarchy goes. */
 #include "os/machine.h"
 
 #include <limits.h>
@@ -46,38 +45,66 @@ static double bytes_of(const char *folder) {
     return fmin(read_limit(folder, "memory.limit_in_bytes", 0), read_limit(folder, "memory.max", 0));
 }
 
-static double least_upwards(const char *root, const char *hierarchy, char *group, LimitOf *limit_of) {
-    double least = INFINITY;
-    for (char *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
-        char folder[PATH_MAX];
-        *end = '\0';
-        if (snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s%s", root, hierarchy, group) < PATH_MAX)
-            least = fmin(least, limit_of(folder));
-    }
-    return least;
-}
-
 static bool lists(char *names, const char *name) {
     while (names)
         if (strcmp(strsep(&names, ","), name) == 0) return true;
     return false;
 }
 
-/* Each line of /proc/self/cgroup is "id:controllers:group", with no controllers for version 2. */
-static double cgroup_limit(const char *root, const char *controller, LimitOf *limit_of) {
-    double least = INFINITY;
+/* Each line of /proc/self/cgroup is "id:controllers:group". Version 2's has the one controller "". */
+static bool find_group(const char *root, const char *controller, char group[PATH_MAX]) {
     FILE *file = open_in(root, "proc/self/cgroup");
-    if (!file) return least;
-    for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
+    if (!file) return false;
+    bool found = false;
+    for (char line[PATH_MAX]; !found && fgets(line, sizeof line, file);) {
         char *rest = line;
         strsep(&rest, ":");
-        char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
-        if (!group) continue;
-        if (!*controllers)
-            least = fmin(least, least_upwards(root, "", group, limit_of));
-        else if (lists(controllers, controller))
-            least = fmin(least, least_upwards(root, controller, group, limit_of));
+        char *controllers = strsep(&rest, ":"), *path = strsep(&rest, "\n");
+        found = path && lists(controllers, controller);
+        if (found) snprintf(group, PATH_MAX, "%s", path);
     }
+    fclose(file);
+    return found;
+}
+
+/* A container may be told its group's full name, but see only the part below `top`. */
+static double least_upwards(const char *root, const char *mount, const char *top, char *group,
+                            LimitOf *limit_of) {
+    size_t shared = strlen(top);
+    if (!strncmp(group, top, shared) && (group[shared] == '/' || !group[shared])) group += shared;
+    double least = INFINITY;
+    for (char *end = strchr(group, '\0'); end; end = strrchr(group, '/')) {
+        char folder[PATH_MAX];
+        *end = '\0';
+        if (snprintf(folder, sizeof folder, "%s%s%s", root, mount, group) < PATH_MAX)
+            least = fmin(least, limit_of(folder));
+    }
+    return least;
+}
+
+/* A line of /proc/self/mountinfo is "id parent device top mount ... - type source options". */
+static double limit_in_mount(const char *root, char *line, const char *controller, LimitOf *limit_of) {
+    char *rest = strstr(line, " - "), group[PATH_MAX];
+    if (!rest) return INFINITY;
+    rest += strlen(" - ");
+    const char *type = strsep(&rest, " ");
+    strsep(&rest, " ");
+    if (!strcmp(type, "cgroup2"))
+        controller = "";
+    else if (strcmp(type, "cgroup") != 0 || !lists(strsep(&rest, "\n"), controller))
+        return INFINITY;
+    for (int skipped = 0; skipped < 3; skipped++) strsep(&line, " ");
+    const char *top = strsep(&line, " "), *mount = strsep(&line, " ");
+    if (!mount || !find_group(root, controller, group)) return INFINITY;
+    return least_upwards(root, mount, top, group, limit_of);
+}
+
+static double cgroup_limit(const char *root, const char *controller, LimitOf *limit_of) {
+    double least = INFINITY;
+    FILE *file = open_in(root, "proc/self/mountinfo");
+    if (!file) return least;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, file);)
+        least = fmin(least, limit_in_mount(root, line, controller, limit_of));
     fclose(file);
     return least;
 }
@@ -85,11 +112,11 @@ static double cgroup_limit(const char *root, const char *controller, LimitOf *li
 double cgroup_cores(const char *root) { return cgroup_limit(root, "cpu", cores_of); }
 double cgroup_bytes(const char *root) { return cgroup_limit(root, "memory", bytes_of); }
 
-int core_limit(void) {
-    cpu_set_t set;
-    long cores =
-        sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : sysconf(_SC_NPROCESSORS_ONLN);
-    return (int)fmax(1, fmin((double)cores, ceil(cgroup_cores(""))));
+double core_limit(void) {
+    cpu_set_t sets[16]; /* the call fails unless there is room for every core that the system could have */
+    long cores = sched_getaffinity(0, sizeof sets, sets) == 0 ? CPU_COUNT_S(sizeof sets, sets)
+                                                              : sysconf(_SC_NPROCESSORS_ONLN);
+    return fmin(fmax(1, (double)cores), cgroup_cores(""));
 }
 
 size_t memory_limit(void) {

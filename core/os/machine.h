@@ -5,8 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The cores in the process's affinity mask, or its cgroup's quota rounded up, whichever is less. */
-int core_limit(void);
+/* The cores in the process's affinity mask, or its cgroup's quota, which may be a fraction, whichever is
+ * less. */
+double core_limit(void);
 /* The bytes of physical memory, or the cgroup's limit, whichever is less. */
 size_t memory_limit(void);
 
@@ -21,6 +22,6 @@ ProcessorFeatures processor_features(void);
 
 void ask_for_huge_pages(void *memory, size_t bytes);
 
-/* The limits of the cgroups alone, version 1 or 2, or infinity. /proc and /sys are looked for in `root`. */
+/* The limits of the cgroups alone, version 1 or 2, or infinity. Every path is looked for in `root`. */
 double cgroup_cores(const char *root);
 double cgroup_bytes(const char *root);

@@ -21,6 +21,20 @@ void thread_join(ThreadId thread) { pthread_join(thread, NULL); }
 void thread_yield(void) { sched_yield(); }
 void thread_sleep(double seconds) { nanosleep(&(struct timespec){0, (long)(seconds * 1e9)}, NULL); }
 
+static bool advances(clockid_t clock) {
+    struct timespec first = {0}, second = {0};
+    clock_gettime(clock, &first);
+    clock_gettime(clock, &second);
+    return first.tv_nsec != second.tv_nsec;
+}
+
+/* Its clock stands still, on a system where this thread's own shows that they count finely enough. */
+bool thread_is_stalled(ThreadId thread) {
+    clockid_t clock;
+    return pthread_getcpuclockid(thread, &clock) == 0 && !advances(clock) &&
+           advances(CLOCK_THREAD_CPUTIME_ID);
+}
+
 /* On Linux each thread has a niceness of its own. */
 void thread_lower_priority(void) {
     enum { NICER_BY = 3 }; /* much more would starve it on a busy machine */

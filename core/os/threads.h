@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdbool.h>
 
 typedef pthread_t ThreadId;
 typedef pthread_mutex_t Mutex;
@@ -12,6 +13,8 @@ typedef sem_t Semaphore;
 /* Returns an error number. The thread takes no signals, which are the host's business. */
 int thread_start(ThreadId *thread, void *(*run)(void *), void *argument);
 void thread_join(ThreadId thread);
+/* Whether it is known to have no core at this moment. */
+bool thread_is_stalled(ThreadId thread);
 void thread_yield(void);
 /* For less than a second. A signal may cut it short. */
 void thread_sleep(double seconds);

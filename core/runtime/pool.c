@@ -3,20 +3,22 @@
  * A launch deals each thread a contiguous share of the tasks and opens a gate. A thread takes its own tasks
  * from the front, then steals the back half of another's, so neighbouring tasks mostly stay together. When
  * the caller finds no task left it shuts the gate, and waits only for the workers that came through it: one
- * that is asleep, or has lost its core to another process, delays nothing. */
+ * that is asleep, or has lost its core to another process, delays nothing. If it loses its core inside, the
+ * caller sleeps, so that the system can move it to the caller's. */
 #include "runtime/pool.h"
 
 #include "os/machine.h"
 #include "os/threads.h"
 #include "runtime/float_mode.h"
 
+#include <math.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 
 enum { MAX_THREADS = 1024, APART = 128 /* bytes: cache lines are fetched in pairs */ };
 
 /* Spinning bridges the gaps between the kernels of one step, since waking takes tens of microseconds. */
-static const double SPIN_SECONDS = 400e-6, CROWDED_SPIN_SECONDS = 5e-6, YIELD_AFTER_SECONDS = 20e-6;
+static const double SPIN_SECONDS = 400e-6, CROWDED_SPIN_SECONDS = 5e-6, PATIENCE_SECONDS = 20e-6;
 
 /* Tasks that have not been taken. */
 typedef struct Share {
@@ -36,6 +38,7 @@ typedef struct Thread {
     Pool *pool;
     int index; /* 0 is the caller */
     uint32_t last_launch;
+    atomic_bool working;
 
     alignas(APART) atomic_bool asleep;
     Semaphore alarm;
@@ -107,18 +110,30 @@ static void relax(void) {
 #endif
 }
 
-/* An idle worker offers its core to whoever shares it. The caller does not: it would lose a time slice to
- * save a few microseconds. */
+static bool has_stalled_worker(Pool *pool) {
+    for (int i = 1; i < pool->seats; i++)
+        if (atomic_load(&pool->threads[i].working)) return thread_is_stalled(pool->threads[i].id);
+    return false;
+}
+
+/* An idle worker offers its core to whoever shares it. The caller would lose a time slice that way, so it
+ * gives up its core only for a worker that has none. */
 static bool spin_until(Thread *self, Test *test) {
-    for (double start = 0;;) {
+    for (double start = 0, checked = 0;;) {
         FOR(i, 32) {
             if (test(self)) return true;
             relax();
         }
         double now = seconds_now();
-        if (start == 0) start = now;
+        if (start == 0) start = checked = now;
         if (now - start > self->pool->spin_seconds) return false;
-        if (self->index > 0 && now - start > YIELD_AFTER_SECONDS) thread_yield();
+        if (now - checked < PATIENCE_SECONDS) continue;
+        if (self->index > 0)
+            thread_yield();
+        else if (has_stalled_worker(self->pool))
+            return false;
+        else
+            checked = now;
     }
 }
 
@@ -170,7 +185,9 @@ static void *work(void *thread) {
     while (!atomic_load(&pool->stopping)) {
         wait_until(self, is_wanted);
         if (!enter_gate(self)) continue;
+        atomic_store_explicit(&self->working, true, memory_order_relaxed);
         pool->kernel(pool->buffers, pool->scalars, &self->worker);
+        atomic_store_explicit(&self->working, false, memory_order_relaxed);
         leave_gate(pool);
     }
     return NULL;
@@ -259,15 +276,16 @@ void pool_watch(Pool *pool, const atomic_bool *stop) { pool->stop = stop; }
 
 static char *align(void *memory) { return (char *)memory + -(uintptr_t)memory % APART; }
 
-int pool_default_threads(void) { return (int)min64(core_limit(), MAX_THREADS); }
+int pool_default_threads(void) { return (int)fmin(ceil(core_limit()), MAX_THREADS); }
 
 Pool *pool_new(Context *ctx, int threads) {
-    int cores = pool_default_threads(), size = threads > 0 ? (int)min64(threads, MAX_THREADS) : cores;
+    int size = threads > 0 ? (int)min64(threads, MAX_THREADS) : pool_default_threads();
     void *memory = host_alloc(ctx, APART + sizeof(Pool) + size * sizeof(Thread));
     Pool *pool = (Pool *)align(memory);
     pool->memory = memory;
     pool->size = size;
-    pool->spin_seconds = size > cores ? CROWDED_SPIN_SECONDS : SPIN_SECONDS;
+    /* Under a quota of 2.5 cores, a third thread that spun would use up the others' time. */
+    pool->spin_seconds = size > core_limit() ? CROWDED_SPIN_SECONDS : SPIN_SECONDS;
     FOR(i, size) {
         pool->threads[i].worker.next = next_task;
         pool->threads[i].pool = pool;

@@ -1,6 +1,7 @@
 /* The thread pool. Where a test needs several threads at once, its kernel holds each until all have come. */
 #include "runtime/pool.h"
 
+#include "os/threads.h"
 #include "support_sandbox.h"
 
 #include <fenv.h>
@@ -142,6 +143,42 @@ static void a_busy_thread_loses_its_share(void **state) {
     assert_int_equal(done, MAX_TASKS);
 }
 
+typedef struct Dozer {
+    ThreadId id;
+    Semaphore alarm;
+    atomic_bool started;
+    bool seen_stalled, finished;
+} Dozer;
+
+/* The worker sleeps on its task, as one that has lost its core does, and the caller watches it. */
+static void doze(void *const *buffers, const void *scalars, Worker *worker) {
+    (void)scalars;
+    Dozer *dozer = buffers[0];
+    if (worker->next(worker) == 0) {
+        while (!dozer->started) sched_yield();
+        for (int tries = 0; tries < 5000 && !(dozer->seen_stalled = thread_is_stalled(dozer->id)); tries++)
+            usleep(1000);
+        semaphore_post(&dozer->alarm);
+        return;
+    }
+    dozer->id = pthread_self();
+    dozer->started = true;
+    semaphore_wait(&dozer->alarm);
+    usleep(2000);
+    dozer->finished = true;
+}
+
+static void a_stalled_worker_is_noticed_and_still_waited_for(void **state) {
+    (void)state;
+    Pool *pair = pool_new(ctx, 2);
+    Dozer dozer = {0};
+    semaphore_init(&dozer.alarm);
+    pool_run(pair, doze, (void *[]){&dozer}, NULL, 2);
+    assert_true(dozer.seen_stalled && dozer.finished);
+    semaphore_destroy(&dozer.alarm);
+    pool_free(ctx, pair);
+}
+
 static void scratch_is_aligned_and_apart(void **state) {
     (void)state;
     enum { BYTES = 100001 };
@@ -230,6 +267,7 @@ int main(void) {
         POOL_TEST(each_thread_starts_on_its_own_share),
         POOL_TEST(sleeping_workers_wake),
         POOL_TEST(a_busy_thread_loses_its_share),
+        POOL_TEST(a_stalled_worker_is_noticed_and_still_waited_for),
         POOL_TEST(scratch_is_aligned_and_apart),
         POOL_TEST(only_the_caller_takes_signals),
         POOL_TEST(the_float_mode_is_fixed_and_then_restored),
