@@ -255,7 +255,7 @@ void toolchain_build_afresh(Context *ctx, Toolchain *toolchain, const char *prel
     if (!toolchain->has_compiler) fail(ctx, "no C compiler was found");
     Batch batch = {ctx, toolchain, prelude, .cache = {ctx, .problem = "which is not for these"}};
     Request **requests = requests_for(&batch, builds, count);
-    compile(&batch, batch.requests);
+    if (batch.requests.at) compile(&batch, batch.requests);
     ctx->state.compiles++;
     hand_out(requests, builds, count);
 }
