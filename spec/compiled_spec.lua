@@ -27,7 +27,13 @@ local function compare(cases, build, tolerance)
 end
 
 describe("compiled kernels agree with the interpreter #kernels", function()
-  for _, family in ipairs({ { "chain", 120 }, { "matmul", 12 }, { "conv", 12 } }) do
+  for _, family in ipairs({
+    { "chain", 120 },
+    { "matmul", 12 },
+    { "conv", 12 },
+    { "large_conv", 8 },
+    { "transposes", 10 },
+  }) do
     local name, count = unpack(family)
     for round = 1, ROUNDS do
       it(("on random programs of the kind %s, round %d"):format(name, round), function()

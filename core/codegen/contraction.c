@@ -4,7 +4,7 @@
  *     pack b into panels as wide as the register tile, unless it already lies much like that
  *     for each tile of rows
  *       for each panel: sum the register tile over k, and add it to the results in scratch memory
- *       after the last block of k: evaluate the kernel's stores on those rows of results
+ *       after the last block of k: evaluate the kernel's stores on those rows, or on a group of them turned
  *
  * `a` is usually read in place, one address for each row, so a convolution never copies its windows. Rows and
  * columns past the end are computed on harmless values and never stored. */
@@ -19,25 +19,33 @@ static Node *result_at(const Contraction *c, Node *row, Node *column) {
     return plus(c->g, add(c->g, times(c->g, row, c->t.n_block), column), c->results);
 }
 
+static void multiply(Contraction *c, Node **sums, Node *k, Node *first_row, Node *tile, Node *column) {
+    Program *p = c->p;
+    Graph *g = c->g;
+    Node **b = NEW(g->arena, Node *, c->t.vectors);
+    FOR(v, c->t.vectors) b[v] = b_vector(c, k, plus(g, column, (int64_t)v * p->lanes));
+    FOR(row, c->t.rows) {
+        Node *a = a_element(c, k, first_row, tile, row);
+        FOR(v, c->t.vectors) {
+            Node *sum = *sums++;
+            program_assign(p, sum, apply(g, OP_FMA, a, b[v], program_declare(p, sum, true)));
+        }
+    }
+}
+
 /* `first_row` counts in the whole output, and `result_row` in the scratch results. */
 static void sum_tile(Contraction *c, Node *first_row, Node *result_row, Node *tile, Node *panel, Node *adds) {
     Program *p = c->p;
     Graph *g = c->g;
     int rows = c->t.rows, vectors = c->t.vectors;
-    Node **sums = NEW(g->arena, Node *, rows * vectors), **b = NEW(g->arena, Node *, vectors);
+    Node **sums = NEW(g->arena, Node *, rows * vectors);
     Node *column = add(g, times(g, panel, c->width), program_lane(p));
     FOR(i, rows * vectors) sums[i] = program_declare(p, const_like(g, c->sum, 0), true);
 
-    Node *k = open_k(c);
-    FOR(v, vectors) b[v] = b_vector(c, k, plus(g, column, (int64_t)v * p->lanes));
-    FOR(row, rows) {
-        Node *a = a_element(c, k, first_row, tile, row);
-        FOR(v, vectors) {
-            Node *sum = sums[row * vectors + v];
-            program_assign(p, sum, apply(g, OP_FMA, a, b[v], program_declare(p, sum, true)));
-        }
-    }
-    close_k(c);
+    Node *k;
+    int loops = open_tile_k(c, &k);
+    multiply(c, sums, k, first_row, tile, column);
+    FOR(i, loops) program_close(p);
 
     FOR(i, rows * vectors) {
         Node *at = result_at(c, plus(g, result_row, i / vectors),
@@ -47,42 +55,80 @@ static void sum_tile(Contraction *c, Node *first_row, Node *result_row, Node *ti
     }
 }
 
-static void store_rows(Contraction *c, Node *first_row, Node *result_row) {
+/* Evaluates the kernel's stores along `loop`, for a row and a column of which one is in terms of it. `first`
+ * is where the results for it start in scratch memory. */
+static void store_line(Contraction *c, Node *first, Node *loop, Node *row, Node *column) {
     Program *p = c->p;
     Graph *g = c->g;
     int depth = kernel_loops(c->kernel)->count;
-    Node *row = program_loop(p, piece_length(g, c->t.m.size, c->t.rows, first_row));
     /* Through a variable, so that no load of a result can be hoisted above the tiles. */
-    Node *start = program_declare(p, result_at(c, add(g, result_row, row), integer(g, 0)), false);
-    Node *column = fresh_range(g, c->kernel, c->columns);
-    Node *result = scratch_load(g, c->sum->dtype, add(g, start, column), boolean(g, true));
+    Node *result =
+        scratch_load(g, c->sum->dtype, add(g, program_declare(p, first, false), loop), boolean(g, true));
     Node *stores = replace(g, store_operands(g, c->kernel, depth), c->sum, result);
-    stores = along(g, along(g, stores, &c->t.batch, c->batch), &c->t.m, add(g, first_row, row));
+    stores = along(g, along(g, stores, &c->t.batch, c->batch), &c->t.m, row);
     stores = along(g, stores, &c->t.n, add(g, c->n_start, column));
-    EACH_STRETCH(s, p, c->columns, (int)max64(vectors_abreast(p, stores, column), min64(c->t.vectors, 2))) {
-        Node *all = across_stretch(p, stores, column, &s);
+    EACH_STRETCH(s, p, loop->src[0], (int)max64(vectors_abreast(p, stores, loop), min64(c->t.vectors, 2))) {
+        Node *all = across_stretch(p, stores, loop, &s);
         program_compute_abreast(p, all);
         FOR(i, s.vectors) lower_stores(p, c->kernel, depth, all->src[i], s.count);
     }
+}
+
+static void store_rows(Contraction *c, Node *first_row, Node *result_row) {
+    Graph *g = c->g;
+    Node *row = program_loop(c->p, piece_length(g, c->t.m.size, c->t.rows, first_row));
+    Node *column = fresh_range(g, c->kernel, c->columns);
+    store_line(c, result_at(c, add(g, result_row, row), integer(g, 0)), column, add(g, first_row, row),
+               column);
+    program_close(c->p);
+}
+
+/* Turns a vector's worth of columns at a time. The last square may take in rows that hold nothing. */
+static void store_columns(Contraction *c, Node *first_row, Node *result_row, Node *rows) {
+    Program *p = c->p;
+    Graph *g = c->g;
+    int64_t pitch = (int64_t)c->t.group * c->t.rows;
+    Node *turned = integer(g, program_scratch(p, c->sum->dtype, pitch * p->lanes)), *square[MOST_LANES];
+    Node *left = times(g, program_loop(p, pieces(g, c->columns, p->lanes)), p->lanes);
+    Node *top = times(g, program_loop(p, pieces(g, rows, p->lanes)), p->lanes), *lane = program_lane(p);
+    FOR(i, p->lanes)
+        square[i] =
+            fetch(c, result_at(c, plus(g, add(g, result_row, top), i), add(g, left, lane)), boolean(g, true));
+    transpose_square(p, square);
+    FOR(i, p->lanes)
+        program_put(p, SCRATCH, plus(g, add(g, turned, add(g, top, lane)), i * pitch), square[i], NULL,
+                    false);
     program_close(p);
+    Node *column = program_loop(p, piece_length(g, c->columns, p->lanes, left));
+    Node *row = fresh_range(g, c->kernel, simplify(g, rows));
+    store_line(c, add(g, turned, times(g, column, pitch)), row, add(g, first_row, row), add(g, left, column));
+    FOR(i, 2) program_close(p);
 }
 
 static void run_k_block(Contraction *c, Node *is_first, Node *is_last) {
     Program *p = c->p;
     Graph *g = c->g;
-    Node *rows = piece_length(g, c->t.m.size, c->t.m_block, c->m_start);
-    Node *all = simplify(g, pieces(g, rows, c->t.rows));
-    Node *first_tile = times(g, program_loop(p, pieces(g, all, c->t.a_tiles)), c->t.a_tiles);
-    Node *tiles = c->t.a_tiles > 1 ? piece_length(g, all, c->t.a_tiles, first_tile) : integer(g, 1);
-    if (c->t.packs_a) pack_a(c, add(g, c->m_start, times(g, first_tile, c->t.rows)), tiles);
-    Node *tile = program_loop(p, tiles), *row = times(g, add(g, first_tile, tile), c->t.rows);
-    Node *first_row = add(g, c->m_start, row), *result_row = c->t.one_k_block ? integer(g, 0) : row;
-    Node *panel = program_loop(p, pieces(g, c->columns, c->width));
-    sum_tile(c, first_row, result_row, tile, panel, unary(g, OP_NOT, is_first));
+    const Tiling *t = &c->t;
+    int64_t most = (int64_t)t->group * t->rows;
+    Node *all = simplify(g, piece_length(g, t->m.size, t->m_block, c->m_start));
+    Node *start = times(g, program_loop(p, pieces(g, all, most)), most),
+         *rows = piece_length(g, all, most, start);
+    Node *tiles = t->group > 1 ? pieces(g, rows, t->rows) : integer(g, 1);
+    Node *first_row = add(g, c->m_start, start), *result_row = t->one_k_block ? integer(g, 0) : start;
+    if (t->a_in_vectors) pack_a_group(c, first_row, tiles);
+
+    Node *tile = program_loop(p, tiles), *offset = times(g, tile, t->rows), *row = add(g, first_row, offset);
+    Node *kept_at = t->turns || !t->one_k_block ? add(g, result_row, offset) : result_row;
+    if (t->packs_a && !t->a_in_vectors) pack_a_tile(c, row);
+    sum_tile(c, row, kept_at, tile, program_loop(p, pieces(g, c->columns, c->width)),
+             unary(g, OP_NOT, is_first));
     program_close(p);
+    if (t->turns) program_close(p);
     program_if(p, is_last);
-    store_rows(c, first_row, result_row);
-    FOR(i, 3) program_close(p);
+    if (t->turns)
+        store_columns(c, first_row, result_row, rows);
+    else
+        store_rows(c, row, kept_at);
 }
 
 /* Opens the loops over blocks of k. An empty one still runs once, so that there are zeros to store. */
@@ -114,7 +160,9 @@ static Node *open_task(Contraction *c) {
     c->batch = idiv(g, block, n_blocks);
     c->columns = simplify(g, piece_length(g, t->n.size, t->n_block, c->n_start));
     program_if(c->p, less(g, c->batch, t->batch.size));
-    return block;
+    uint64_t batches = 0;
+    EACH(loop, t->batch.loops) batches |= loop_bit(*loop);
+    return (t->b->loops | t->k->loops) & batches ? block : mod(g, block, n_blocks);
 }
 
 void lower_contraction(Program *p, Node *kernel, Node *sum) {
@@ -123,8 +171,11 @@ void lower_contraction(Program *p, Node *kernel, Node *sum) {
     Contraction c = {
         .p = p, .g = g, .t = t, .kernel = kernel, .sum = sum, .width = (int64_t)t.vectors * p->lanes};
     c.packed_b = program_scratch(p, sum->dtype, t.packs_b ? t.k_block * t.n_block : 0);
-    c.packed_a = program_scratch(p, sum->dtype, t.packs_a ? t.k_block * t.a_pitch * t.a_tiles : 0);
-    c.results = program_scratch(p, sum->dtype, (t.one_k_block ? t.rows : t.m_block) * t.n_block);
+    c.packed_a = program_scratch(p, sum->dtype, t.packs_a ? t.k_block * t.a_pitch * t.group : 0);
+    c.offsets = program_scratch(p, INT64, t.tabulates_k ? t.k_block : 0);
+    c.results = program_scratch(
+        p, sum->dtype,
+        round_up(t.one_k_block ? 1 : t.m_block, (int64_t)t.rows * (t.turns ? t.group : 1)) * t.n_block);
     tiling_describe(p, &t);
 
     Node *packed = program_declare(p, integer(g, -1), false), *block = open_task(&c), *is_first, *is_last;
@@ -133,6 +184,7 @@ void lower_contraction(Program *p, Node *kernel, Node *sum) {
         program_if(p, t.one_k_block ? binary(g, OP_NE, program_declare(p, packed, false), block)
                                     : boolean(g, true));
         pack_b(&c);
+        if (t.tabulates_k) tabulate_k(&c);
         program_assign(p, packed, block);
         program_close(p);
     }

@@ -8,23 +8,29 @@ typedef struct Contraction {
     Graph *g;
     Tiling t;
     Node *kernel, *sum;
-    int64_t width;                       /* of a panel */
-    int64_t packed_a, packed_b, results; /* in scratch */
+    int64_t width;                                /* of a panel */
+    int64_t packed_a, packed_b, offsets, results; /* in scratch */
     /* What the open blocks have fixed */
     Node *batch, *m_start, *n_start, *columns;
     Node *k_start, *k_length; /* of the loop that is cut */
     Node *k_trips[MAX_LOOPS];
+    Node *k_offset; /* in a, where that comes from a table */
 } Contraction;
 
 Node *k_size(const Contraction *c, int loop);
 /* Opens the loops within a block of k, and returns the position in the block. */
 Node *open_k(Contraction *c);
 void close_k(const Contraction *c);
+/* As open_k for a tile, which may count through them in one loop. Returns how many loops it opened. */
+int open_tile_k(Contraction *c, Node **position);
 
 void pack_b(Contraction *c);
-/* Packs `tiles` tiles of rows. */
-void pack_a(Contraction *c, Node *first_row, Node *tiles);
-/* The operands at position `k` of the open block. `column` counts in the block, and `tile` in what is packed.
+/* Notes where in `a` each position of the block of k is. */
+void tabulate_k(Contraction *c);
+void pack_a_tile(Contraction *c, Node *first_row);
+/* Where `a` is packed in vectors. */
+void pack_a_group(Contraction *c, Node *first_row, Node *tiles);
+/* The operands at position `k` of the open block. `column` counts in the block, and `tile` in the group.
  */
 Node *b_vector(const Contraction *c, Node *k, Node *column);
 Node *a_element(const Contraction *c, Node *k, Node *first_row, Node *tile, int row);

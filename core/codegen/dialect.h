@@ -9,6 +9,7 @@
  *   MATH(name, suffix)            a function of the C library; the suffix is f or nothing
  *   FMA(suffix, a, b, c), VFMA(t, suffix, kind, a, b, c), VSQRT(t, suffix, kind, a); the kind is s or d
  *   SORT(pairs, n, member, team)  see program_sort
+ *   for a CPU, LIKELY(condition)
  *   for groups of threads, BARRIER
  *   for tensor cores, the functions fragment, transposed_fragment, mma_DTYPE<half> and mma_row
  *   and with `vector_macros`, UNARY(t, op, a), and BINARY(t, a, op, b), COMPARE and WRAPPING (unsigned) alike
@@ -29,6 +30,7 @@ typedef struct Dialect {
     const char *prefetch;         /* the address $, which may lie outside its buffer; NULL for none */
     const char *rolled;           /* unless NULL, comes before a loop that has a barrier */
     const char *vector_start, *vector_end, *element;
+    bool selects;       /* it has select_pairs(pairs, n, wanted), which sorts only the least */
     bool wraps;         /* signed overflow is defined */
     bool vector_macros; /* vectors may have no operators */
 } Dialect;

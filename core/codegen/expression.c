@@ -126,7 +126,24 @@ static const char *partial_load(Renderer *r, const Node *n) {
     return vector_of(r, n->dtype, elements);
 }
 
+static const char *selection(Renderer *r, const Node *n, const char *mask, const char *a, const char *b);
+
+/* Only at the two ends of the buffer does it come to a load for each lane. */
+static const char *masked_load(Renderer *r, const Node *n) {
+    const char *mask = render_name(r, n->src[1]), *index = render_name(r, n->src[0]), *elements[MOST_LANES];
+    const char *zero = as_element(r, n->dtype, "0"),
+               *start = render_address(r, n->arg.id, n->dtype, integer(r->p->g, 0));
+    FOR(lane, r->p->lanes)
+        elements[lane] =
+            FORMAT("%s ? %s[%s + %d] : %s", render_element(r, mask, lane), start, index, lane, zero);
+    const char *whole = FORMAT("%s)", render_access(r, "LOAD", n->arg.id, n->dtype, n->src[0]));
+    return FORMAT("LIKELY((u64)%s < %" PRId64 "u) ? %s : %s", index, max64(n->arg.max - r->p->lanes + 1, 0),
+                  selection(r, n, mask, whole, repeated(r, n->dtype, zero)),
+                  vector_of(r, n->dtype, elements));
+}
+
 static const char *load(Renderer *r, const Node *n) {
+    if (n->src[1]->vector) return masked_load(r, n);
     const char *value = !n->vector ? FORMAT("*%s", render_address(r, n->arg.id, n->dtype, n->src[0]))
                         : is_integer(n->src[2], r->p->lanes)
                             ? FORMAT("%s)", render_access(r, "LOAD", n->arg.id, n->dtype, n->src[0]))

@@ -63,6 +63,8 @@ int vectors_abreast(Program *p, Node *root, Node *loop);
 
 /* Whether the lanes of a load or store along `loop` are neighbours in memory. */
 bool is_contiguous(Graph *g, const Node *access, const Node *loop);
+/* Whether they are for a load that has a gate along `loop`, and can be a vector even so. */
+bool is_masked(Program *p, const Node *access, const Node *loop);
 /* Whether a reduction that is in vectors `across` a range, or the lane, does better with a vector along each
  * lane's own row, and those combined into one at the end. */
 bool runs_by_rows(Program *p, Node *reduction, Node *across);

@@ -20,7 +20,7 @@ static void sort_row(Program *p, Node *sorted, Node *loop) {
     program_put(p, SCRATCH, at, cast(g, UINT64, replace(g, sorted->src[0], loop, trip)), NULL, false);
     program_put(p, SCRATCH, plus(g, at, 1), cast(g, UINT64, trip), NULL, false);
     program_close(p);
-    program_sort(p, SCRATCH, integer(g, 0), loop->src[0], integer(g, 0), 1);
+    program_sort(p, SCRATCH, integer(g, 0), loop->src[0], integer(g, 0), 1, sorted->arg.max);
 }
 
 /* Opens a loop, along with the scan or sort that runs along it if there is one. */

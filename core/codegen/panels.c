@@ -43,6 +43,30 @@ static Node *flatten_k(Contraction *c, Node *position) {
     return times(g, c->k_length, c->t.k_block / c->t.k_piece);
 }
 
+void tabulate_k(Contraction *c) {
+    Graph *g = c->g;
+    Node *position = open_k(c), *offset = integer(g, 0);
+    FOR(i, c->t.k->count) {
+        int64_t stride = 0;
+        stride_along(g, c->t.a->src[0], c->t.k->src[i], &stride);
+        offset = add(g, offset, times(g, c->k_trips[i], stride));
+    }
+    program_put(c->p, SCRATCH, plus(g, position, c->offsets), cast(g, INT64, offset), NULL, false);
+    close_k(c);
+}
+
+int open_tile_k(Contraction *c, Node **position) {
+    Graph *g = c->g;
+    if (!c->t.tabulates_k) {
+        *position = open_k(c);
+        return c->t.k->count - c->t.k_cut;
+    }
+    *position = program_loop(c->p, times(g, c->k_length, c->t.k_block / c->t.k_piece));
+    FOR(i, c->t.k->count) c->k_trips[i] = integer(g, 0);
+    c->k_offset = cast(g, INDEX, program_fetch(c->p, SCRATCH, INT64, plus(g, *position, c->offsets)));
+    return 1;
+}
+
 static bool runs_along(Graph *g, Node *operand, Node *loop) {
     int64_t stride;
     Node *load = widest_load(g, operand, UINT64_MAX);
@@ -162,16 +186,22 @@ static void pack_tiles_by_vectors(Contraction *c, Node *k, Node *first_row, Node
     program_close(p);
 }
 
-void pack_a(Contraction *c, Node *first_row, Node *tiles) {
-    Node *k = open_k(c);
-    if (c->t.a_tiles > 1)
-        pack_tiles_by_vectors(c, k, first_row, tiles);
-    else
-        pack_tile_by_elements(c, k, first_row, integer(c->g, 0));
+void pack_a_tile(Contraction *c, Node *first_row) {
+    pack_tile_by_elements(c, open_k(c), first_row, integer(c->g, 0));
+    close_k(c);
+}
+
+void pack_a_group(Contraction *c, Node *first_row, Node *tiles) {
+    pack_tiles_by_vectors(c, open_k(c), first_row, tiles);
     close_k(c);
 }
 
 Node *a_element(const Contraction *c, Node *k, Node *first_row, Node *tile, int row) {
-    if (!c->t.packs_a) return a_at(c, plus(c->g, first_row, row));
-    return program_fetch(c->p, SCRATCH, c->sum->dtype, plus(c->g, packed_a_at(c, k, tile), row));
+    if (!c->t.packs_a) {
+        Node *a = a_at(c, plus(c->g, first_row, row));
+        if (!c->t.tabulates_k) return a;
+        return node_with_sources(c->g, a, (Node *[]){add(c->g, a->src[0], c->k_offset), a->src[1]});
+    }
+    Node *at = packed_a_at(c, k, c->t.a_in_vectors ? tile : integer(c->g, 0));
+    return program_fetch(c->p, SCRATCH, c->sum->dtype, plus(c->g, at, row));
 }

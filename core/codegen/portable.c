@@ -46,6 +46,7 @@ static const char prelude[] =
     "SCALAR_TYPES(SCALAR, 1)\n"
     "typedef union { u64 bits; i64 as_i64; f64 as_f64; } Parameter;\n"
     "#define VECTORS(n) enum { LANES = n }; SCALAR_TYPES(VECTOR, n) (void)params; (void)scratch;\n"
+    "#define LIKELY(x) (x)\n"
     "#define GLOBAL\n#define LOCAL\n"
     "#define BITCAST(to, from, x) ((union { from f; to t; }){x}).t\n\n"
 

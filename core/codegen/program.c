@@ -68,8 +68,12 @@ static Scope *define(Program *p, Node *node) {
     return scope;
 }
 
+static Node *in_vectors(Program *p, Node *value) {
+    return rewrite(p->g, p->target->group_threads ? &vector_pass : &masking_pass, value, &p->in_vectors);
+}
+
 static Node *finished(Program *p, Node *value) {
-    value = rewrite(p->g, &vector_pass, simplify(p->g, value), &p->in_vectors);
+    value = in_vectors(p, simplify(p->g, value));
     return rewrite(p->g, &expand_pass, value, &p->expanded);
 }
 
@@ -195,7 +199,7 @@ void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, 
         put(p, buffer, at_lane(g, index, 0), value, count ? count : integer(g, p->lanes), adds);
     } else {
         value = ready(p, value);
-        index = rewrite(g, &vector_pass, index, &p->in_vectors);
+        index = in_vectors(p, index);
         FOR(lane, count ? min64(count->max, p->lanes) : p->lanes) {
             bool guarded = count && count->min <= lane;
             if (guarded) program_if(p, less(g, integer(g, lane), count));
@@ -211,8 +215,9 @@ void program_prefetch(Program *p, const Node *access, Node *index) {
     append(p, LAST(p->scopes), prefetch);
 }
 
-void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team) {
-    Statement sort = {.kind = SORT, .buffer = buffer, .team = team, .target = ready(p, first)};
+void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team, int64_t wanted) {
+    Statement sort = {
+        .kind = SORT, .wanted = wanted, .buffer = buffer, .team = team, .target = ready(p, first)};
     sort.count = ready(p, count);
     sort.value = ready(p, member);
     append(p, LAST(p->scopes), sort);

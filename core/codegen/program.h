@@ -34,6 +34,7 @@ struct Statement {
     StatementKind kind;
     Node *target, *value, *count;
     int buffer, team;
+    int64_t wanted; /* of a sort: only so many of the first pairs are read afterwards, unless 0 */
     bool unrolled;
     Block body;
 };
@@ -99,12 +100,14 @@ void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, 
 void program_prefetch(Program *p, const Node *access, Node *index);
 /* Sorts `count` pairs of uint64 by their first halves, stably, with as much room again after them. The `team`
  * threads that share the pairs all take part, and so does the rest of their group. */
-void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team);
+void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team, int64_t wanted);
 /* Every thread of the group has to reach it. */
 void program_barrier(Program *p);
 
 /* vectors.c: loads whose index has the lane become vector loads, or else a load for each lane. */
 extern const Pass vector_pass;
+/* Likewise, but a gate that differs between lanes masks a whole vector where that lies inside the buffer. */
+extern const Pass masking_pass;
 Node *at_lane(Graph *g, Node *value, int lane);
 /* In turn from each of two vectors, its even runs of lanes, or its odd ones. */
 Node *woven(Graph *g, Node *a, Node *b, int run, bool odd);

@@ -3,6 +3,7 @@
  * a vector for each; any other may run its innermost loop in vectors, and combine the lanes at the end. The
  * order of a sum is fixed by its sizes alone. */
 #include "codegen/lower.h"
+#include "rewrite/linear.h"
 
 enum {
     ACCUMULATORS = MOST_COPIES, /* enough to hide the latency of an addition */
@@ -13,7 +14,7 @@ enum {
 typedef struct Nest {
     Nodes reductions;
     Node *loops, *values;
-    bool in_vectors;
+    bool in_vectors, unrolled;
     int copies;          /* of each accumulator */
     Node **accumulators; /* `copies` for each reduction */
 } Nest;
@@ -53,6 +54,10 @@ static void run_nest(Program *p, const Nest *nest, Node *values, int depth) {
     Node *loop = nest->loops->src[depth];
     if (nest->in_vectors && depth == nest->loops->count - 1) {
         accumulate_vectors(p, nest, values, loop);
+        return;
+    }
+    if (nest->unrolled) {
+        FOR(trip, trips(loop)) run_nest(p, nest, replace(p->g, values, loop, integer(p->g, trip)), depth + 1);
         return;
     }
     Node *trip = program_loop(p, loop->src[0]);
@@ -104,6 +109,27 @@ static Node *in_blocks(Graph *g, Node *sum, int64_t longest, Node *all) {
     return node_with_sources(g, sum, (Node *[]){block, tuple(g, outer.count, outer.at)});
 }
 
+/* With a window's taps written out, most of their gates fold away and their weights stay in registers. */
+static bool should_unroll(Program *p, const Nest *nest) {
+    enum { MOST_TAPS = 25, MOST_WORK = 200 };
+    FOR(i, nest->loops->count)
+        if (!is_const(nest->loops->src[i]->src[0])) return false;
+    if (p->target->group_threads || !nest->values->vector || nest_volume(nest->loops) > MOST_TAPS)
+        return false;
+    int work = 0;
+    Nodes nodes = walk_all(p->g->arena, nest->values);
+    EACH(at, nodes) {
+        Node *node = *at;
+        int64_t stride;
+        if (node->op == OP_OVER) return false;
+        if (node->dtype == INDEX || !(node->loops & nest->loops->loops)) continue;
+        bool by_lanes = node->op == OP_LOAD && node->vector &&
+                        !(stride_along(p->g, node->src[0], program_lane(p), &stride) && stride == 1);
+        work += by_lanes ? p->lanes : ops[node->op].cost;
+    }
+    return work * nest_volume(nest->loops) <= MOST_WORK;
+}
+
 static Nest plan_nest(Program *p, Nodes reductions) {
     Graph *g = p->g;
     Nest nest = {.reductions = reductions, .loops = reductions.at[0]->src[1], .copies = 1};
@@ -116,6 +142,7 @@ static Nest plan_nest(Program *p, Nodes reductions) {
         bool is_light = kernel_cost(g, nest.values).work < 16 * nest_volume(nest.loops);
         nest.copies = (int)max64(1, min64(is_light ? ACCUMULATORS : 2, trips(last) / p->lanes));
     }
+    nest.unrolled = should_unroll(p, &nest);
     return nest;
 }
 

@@ -93,6 +93,13 @@ bool is_contiguous(Graph *g, const Node *access, const Node *loop) {
     return stride_along(g, access->src[0], loop, &stride) && stride == 1;
 }
 
+bool is_masked(Program *p, const Node *access, const Node *loop) {
+    int64_t stride;
+    if (access->op != OP_LOAD || !access->arg.max || p->target->group_threads) return false;
+    return (access->src[1]->loops & loop_bit(loop)) && stride_along(p->g, access->src[0], loop, &stride) &&
+           stride == 1;
+}
+
 bool runs_by_rows(Program *p, Node *reduction, Node *across) {
     enum { MOST_WORK = 16 }; /* for each element, since the body is written out for every lane */
     Graph *g = p->g;
@@ -142,7 +149,9 @@ double vector_cost(Program *p, Node *root, uint64_t mask) {
             Node *loop = loops.at[innermost_id(all & mask)];
             bool is_access = node->op == OP_LOAD || node->op == OP_STORE;
             int64_t partial = is_access ? trips(loop) % p->lanes : 0;
-            if (is_access && !is_contiguous(p->g, node, loop))
+            if (is_access && is_masked(p, node, loop))
+                cost *= 3 * (double)ceil_div(trips(loop), p->lanes) / (double)trips(loop);
+            else if (is_access && !is_contiguous(p->g, node, loop))
                 cost *= 1.5;
             else
                 cost *= (double)(ceil_div(trips(loop), p->lanes) + partial) / (double)trips(loop);

@@ -16,7 +16,6 @@ enum {
     WIDEST_N_BLOCK = 512,
     ROWS_PER_PACKING = 256, /* to share the cost of packing a block of b */
     PANELS_PER_PACKING = 8, /* likewise, a tile of a */
-    TILES_PER_PACKING = 8,
     USUAL_THREADS = 8,
     FAR_STRIDE = 512, /* in bytes */
 };
@@ -114,11 +113,32 @@ static bool is_plain_load(const Node *operand) {
     return operand->op == OP_LOAD && is_integer(operand->src[1], 1);
 }
 
+/* Stores that run along m, and not along n, are made from results that have been turned. Then m is only its
+ * loops that run through the output without a break, and the others join the batch. */
+static void consider_turning(Program *p, Tiling *t, Node *kernel) {
+    enum { SHORTEST_RUN = 128 };
+    Node *out = kernel->src[0]->src[0];
+    int64_t run = 1, stride;
+    int outer = t->m.loops.count;
+    if (p->target->group_threads || is_in_vectors(p, t, out) || t->n.size->max < p->lanes) return;
+    for (; outer && is_const(t->m.loops.at[outer - 1]->src[0]); run *= trips(t->m.loops.at[--outer]))
+        if (!stride_along(p->g, out, t->m.loops.at[outer - 1], &stride) || stride != run) break;
+    t->turns = run >= (outer ? SHORTEST_RUN : p->lanes);
+    if (!t->turns) return;
+    Nodes batch = {0};
+    EACH(loop, t->batch.loops) PUSH(p->g->arena, batch, *loop);
+    FOR(i, outer) PUSH(p->g->arena, batch, t->m.loops.at[i]);
+    t->batch = axis_over(p->g, batch.count, batch.at);
+    t->m = axis_over(p->g, t->m.loops.count - outer, t->m.loops.at + outer);
+}
+
+/* The cycles for all of it. */
 static double total_cost(Program *p, Tiling *t, Node *kernel) {
     double m = (double)t->m.size->max, n = (double)t->n.size->max, k = nest_volume(t->k);
     double packing = k * n * packing_cost(p, t) + (is_plain_load(t->a) ? 0 : 2 * k * m);
-    return k * best_tile(p, t, 1, MOST_VECTORS) + packing +
-           m * n * kernel->count * access_cost(p, t, kernel->src[0]->src[0]);
+    double storing = t->turns ? 6.0 / p->lanes : access_cost(p, t, kernel->src[0]->src[0]);
+    return (double)t->batch.size->max *
+           (k * best_tile(p, t, 1, MOST_VECTORS) + packing + m * n * kernel->count * storing);
 }
 
 static void choose_tile(Program *p, Tiling *t) {
@@ -189,8 +209,9 @@ static void choose_packing_of_a(Program *p, Tiling *t) {
     bool usual = !is_plain_load(t->a) || (panels >= PANELS_PER_PACKING / (by_vectors ? 4 : 1) &&
                                           bytes_per_k(p, t, t->a) >= FAR_STRIDE);
     t->packs_a = choose_whether(p, "packs_a", usual);
-    t->a_tiles = t->packs_a && by_vectors ? TILES_PER_PACKING : 1;
-    t->a_pitch = t->a_tiles > 1 ? (int)round_up(t->rows, p->lanes) : t->rows;
+    t->a_in_vectors = t->packs_a && by_vectors;
+    t->group = t->a_in_vectors || t->turns ? p->lanes : 1;
+    t->a_pitch = t->a_in_vectors ? (int)round_up(t->rows, p->lanes) : t->rows;
 }
 
 /* A narrow b is as good as packed, and a wider one is not worth packing for a few rows. */
@@ -203,14 +224,30 @@ static bool should_pack_b(Program *p, const Tiling *t) {
     return choose_whether(p, "packs_b", !lies_well);
 }
 
+/* Short inner loops, as over a window's taps, would cost a tile more than its multiplies do. */
+static bool should_tabulate_k(Program *p, const Tiling *t) {
+    enum { SHORT_LOOP = 24 };
+    int64_t stride;
+    if (t->packs_a || !is_plain_load(t->a) || !t->packs_b || t->k_cut == t->k->count - 1) return false;
+    FOR(i, t->k->count) {
+        Node *loop = t->k->src[i];
+        if (!stride_along(p->g, t->a->src[0], loop, &stride) || (i > t->k_cut && !is_const(loop->src[0])))
+            return false;
+    }
+    return choose_whether(p, "tabulates_k", trips(t->k->src[t->k->count - 1]) <= SHORT_LOOP);
+}
+
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     Tiling t = tiling_orient(p->g, kernel, sum, 0), other = tiling_orient(p->g, kernel, sum, 1);
+    consider_turning(p, &t, kernel);
+    consider_turning(p, &other, kernel);
     if (choose_whether(p, "swapped", total_cost(p, &other, kernel) < total_cost(p, &t, kernel))) t = other;
     choose_tile(p, &t);
     choose_blocks(p, &t, dtypes[sum->dtype].bytes);
     t.packs_b = should_pack_b(p, &t);
     share_out(p, &t);
     choose_packing_of_a(p, &t);
+    t.tabulates_k = should_tabulate_k(p, &t);
     return t;
 }
 
@@ -222,4 +259,5 @@ void tiling_describe(Program *p, const Tiling *t) {
     text_add(&p->notes, " and tiles of %d x %d%s", t->rows, t->vectors * p->lanes,
              t->packs_a ? ", packing a" : "");
     if (t->packs_b) text_add(&p->notes, t->packs_a ? " and b" : ", packing b");
+    if (t->turns) text_add(&p->notes, ", turning the results");
 }

@@ -23,8 +23,12 @@ typedef struct Tiling {
     int k_cut;
     int64_t k_piece, k_block;
     bool one_k_block;
+    bool tabulates_k; /* a tile has one loop over k, and finds its place in `a` from a table */
     bool packs_a, packs_b;
-    int a_tiles, a_pitch; /* packed at once, and their elements for each k */
+    bool a_in_vectors; /* it is packed along m, with `a_pitch` elements of a tile for each k */
+    bool turns;        /* the results are stored along m */
+    int a_pitch;
+    int group; /* so many tiles of rows are packed or turned at once */
 } Tiling;
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum);

@@ -12,12 +12,15 @@ typedef struct Turning {
     Node *width, *height;
 } Turning;
 
-static Nodes loads_to_turn(Graph *g, Node *root, const Node *across, const Node *down) {
+static Nodes loads_to_turn(Program *p, Node *root, const Node *across, const Node *down) {
+    Graph *g = p->g;
     Nodes loads = walk_find(g->arena, root, OP_LOAD), turned = {0};
     EACH(load, loads) {
-        bool is_apart = ((*load)->src[0]->loops & loop_bit(across)) && !is_contiguous(g, *load, across);
+        bool is_apart = ((*load)->src[0]->loops & loop_bit(across)) && !is_contiguous(g, *load, across) &&
+                        !is_masked(p, *load, across);
         bool is_plain = dtypes[(*load)->dtype].bytes >= 4 && walk_find(g->arena, *load, OP_LOAD).count == 1;
-        if (is_apart && is_plain && is_contiguous(g, *load, down)) PUSH(g->arena, turned, *load);
+        if (is_apart && is_plain && (is_contiguous(g, *load, down) || is_masked(p, *load, down)))
+            PUSH(g->arena, turned, *load);
     }
     return turned;
 }
@@ -35,7 +38,7 @@ static bool find_loops(Turning *t, Node *kernel) {
         if (kernel->src[i]->src[2] != loops || !is_contiguous(g, kernel->src[i], t->across)) return false;
     FOR(i, loops->count) {
         Node *loop = loops->src[i];
-        int count = loads_to_turn(g, kernel, t->across, loop).count;
+        int count = loads_to_turn(t->p, kernel, t->across, loop).count;
         if (loop->arg.ordered || !is_const(loop->src[0])) return false;
         if (count && count <= MOST_TURNED && fills_vector(t->p, loop)) t->down = loop;
     }
@@ -100,7 +103,7 @@ bool lower_turning(Program *p, Node *kernel) {
     if (!find_loops(&t, kernel) || !choose_whether(p, "turned", true)) return false;
     text_add(&p->notes, "turned in patches of %d x %d", PATCH, PATCH);
     Node *stores = open_patch(&t, kernel);
-    Nodes loads = loads_to_turn(g, stores, t.across, t.down), copies = {0};
+    Nodes loads = loads_to_turn(p, stores, t.across, t.down), copies = {0};
     EACH(load, loads) PUSH(g->arena, copies, turn(&t, *load));
     stores = substitute(g, stores, loads.count, loads.at, copies.at);
     Node *column = fresh_range(g, kernel, simplify(g, t.width)),

@@ -94,3 +94,14 @@ static const Rule vector_rules[] = {
 };
 
 const Pass vector_pass = PASS(vector_rules);
+
+RULE(load_masked, "x:load(i, p)") {
+    if (!m->x->arg.max || !m->p->vector || m->x->dtype == BOOL) return NULL;
+    Node *load = neighbours(g, m->x, boolean(g, true), NULL);
+    return load ? node_with_sources(g, load, (Node *[]){load->src[0], m->p, load->src[2], load->src[3]})
+                : NULL;
+}
+
+static const Rule masking_rules[] = {USE(load_masked)};
+
+const Pass masking_pass = PASS(masking_rules, .then = &vector_pass);

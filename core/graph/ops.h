@@ -19,6 +19,7 @@ enum {
  * A function whose last bits may differ between tiers is known by costing at least as much as exp.
  * A KERNEL whose `id` is 1 may round the factors of a contraction to TF32.
  * A PARAM that is an index lies in `min`..`max`, which is what makes a size or an offset symbolic.
+ * A gated LOAD may have the length of its buffer as `max`. Only the first `max` of SORTED are used, unless 0.
  * A sum may leave out a term that CAUSAL has zeroed, even if its other factor is not finite.
  * The kernels of STAGES share the buffers, and `value` bytes of scratch memory. */
 // clang-format off
@@ -82,7 +83,7 @@ enum {
     X(GATHER,  "gather",  2, ANY_KIND, 0, 4) /* x, positions along dim `id` */                               \
     X(REDUCE,  "reduce",  1, ORDERED,  0, 0) /* each dim that shrinks, in equal runs, by `combine` */        \
     X(SCAN,    "scan",    1, ORDERED,  0, 0) /* along dim `id` by `combine` */                               \
-    X(ARGSORT, "argsort", 1, KIND_UNSIGNED, 0, 0) /* along dim `id`, stable and ascending */                 \
+    X(ARGSORT, "argsort", 1, KIND_UNSIGNED, 0, 0) /* stably along dim `id`; zeros after `max`, unless 0 */   \
     X(WRITE,   "write",   3, ANY_KIND, 0, 0) /* base, value, a view of a hole; put, or added by `combine` */ \
     X(STORED,  "stored",  1, ANY_KIND, 0, 0) /* never fused into its readers */                              \
     X(LOOPED,  "looped",  2, ANY_KIND, MOVEMENT, 0) /* a write, all of its loop's: done for every trip */    \

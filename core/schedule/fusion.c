@@ -47,9 +47,10 @@ typedef struct Use {
 
 typedef struct Info {
     int readers, movements;
-    double work;   /* to compute one element from what is likely to be stored; infinite for a reduction */
-    bool inexact;  /* its last bits depend on how it is computed */
-    bool is_place; /* a view of a hole, which says where a write goes and has no value */
+    double work;       /* to compute one element from what is likely to be stored; infinite for a reduction */
+    bool inexact;      /* its last bits depend on how it is computed */
+    bool is_place;     /* a view of a hole, which says where a write goes and has no value */
+    bool reads_memory; /* or reduces, unlike a mask or random numbers */
     bool must_store;
     bool unlisted; /* it has uses besides those in the list */
     LIST(Use) uses;
@@ -138,6 +139,14 @@ static void store_inner_positions(Fusion *f, const Node *view) {
         if (view->src[0]->op == OP_GATHER) store_for_lookup(f, view->src[0]->src[1]);
 }
 
+/* Costs are reckoned for one trip, so what a loop takes from the rest of the graph would be computed on each.
+ */
+static void store_ahead_of_loop(Fusion *f, const Node *tensor) {
+    FOR(i, tensor->count)
+        if (!tensor->src[i]->level && info_of(f, tensor->src[i])->reads_memory)
+            store_for_lookup(f, tensor->src[i]);
+}
+
 /* Stores a tensor, or what it is a view of, at its own turn, so that what it is made from can die then. */
 static void store_in_turn(Fusion *f, Node *tensor) {
     while (op_is(tensor->op, MOVEMENT) && tensor->op != OP_SHRINK && !info_of(f, tensor)->must_store)
@@ -171,9 +180,9 @@ static void survey(Fusion *f) {
         if (n->op == OP_GATHER && !info_of(f, n)->is_place) store_for_lookup(f, n->src[0]);
         if (n->op == OP_WRITE) store_inner_positions(f, n->src[2]);
         if (n->op == OP_WRITE && n->src[0]->op != OP_EMPTY) store_whole(f, n->src[0]);
-        FOR(i, n->level && n->shape ? n->count : 0) /* a loop reads the rest of the graph from memory */
-            if (n->src[i]->shape && !n->src[i]->level && n->op != OP_WRITE && !info_of(f, n)->is_place)
-                store_for_lookup(f, n->src[i]);
+        info_of(f, n)->reads_memory = n->op == OP_BUFFER || n->op == OP_REDUCE;
+        FOR(i, n->count) info_of(f, n)->reads_memory |= info_of(f, n->src[i])->reads_memory;
+        if (n->level && n->shape && n->op != OP_WRITE) store_ahead_of_loop(f, n);
         if (n->op == OP_AFTER) store_in_turn(f, n->src[0]);
         FOR(i, n->op == OP_AFTER ? n->src[1]->count : 0) store_in_turn(f, n->src[1]->src[i]);
         if (needs_own_kernel(n)) info_of(f, n)->must_store = true;
@@ -356,12 +365,24 @@ static const Use *use_to_store_at(const Fusion *f, const Node *tensor, const Inf
     const Node *host = group->outputs.at[0].tensor;
     if (host->op == OP_WRITE || ordered_dim(host) != NONE || group->outputs.count == MOST_OUTPUTS)
         return NULL;
+    if (host->level != tensor->level) return NULL;
     if (depth_of(first) > group->loops.count || runs_of(first) != (double)numel(tensor)) return NULL;
     /* Putting off a whole reduction would keep its larger source alive; one that is hoisted is a row's own.
      */
     bool suits =
         is_innermost(first) ? isfinite(info->work) : !first->kernel->contracts && has_enough_rows(f, first);
     return suits && can_compute_at(f, tensor, first) ? first : NULL;
+}
+
+/* A convolution reads its windows best with the channels innermost: the last dim that they do not slide
+ * along. */
+static int channels_of(const Fusion *f, const Node *tensor, const Info *info) {
+    enum { FEWEST_CHANNELS = 8 };
+    EACH(use, info->uses)
+        for (int i = use->operand && use->windowed && !f->traits.is_wide ? ndim(tensor) : 0; i--;)
+            if (use->place.index[i]->op == OP_RANGE)
+                return size_of(tensor, i)->max >= FEWEST_CHANNELS ? i : NONE;
+    return NONE;
 }
 
 static Use start_kernel(Fusion *f, Node *tensor) {
@@ -389,7 +410,8 @@ static void decide(Fusion *f, Node *tensor) {
     }
     const Use *shared = use_to_store_at(f, tensor, info);
     Use use = shared ? *shared : start_kernel(f, tensor);
-    PUSH(f->g->arena, use.kernel->group.outputs, (Output){tensor, use.place, depth_of(&use)});
+    PUSH(f->g->arena, use.kernel->group.outputs,
+         (Output){tensor, use.place, depth_of(&use), channels_of(f, tensor, info)});
     read_sources(f, tensor, use);
 }
 

@@ -36,8 +36,9 @@ static Node *value_at(Builder *b, Node *tensor, Place place);
 
 static Node *load(Builder *b, Node *tensor, int slot, const Place *place) {
     Node *offset = place_offset(b->g, tensor, slot_at(b, slot)->order, place);
-    return MAKE(b->g, .op = OP_LOAD, .dtype = tensor->dtype,
-                .arg.id = number_in(b->p->plan, &b->step.slots, slot), SOURCES(offset, place->gate));
+    Arg arg = {.id = number_in(b->p->plan, &b->step.slots, slot),
+               .max = place->gate->loops ? numel(tensor) : 0};
+    return MAKE(b->g, .op = OP_LOAD, .dtype = tensor->dtype, .arg = arg, SOURCES(offset, place->gate));
 }
 
 /* Positions are clamped, so that not even a bad one that is about to be refused reads outside a buffer. */
@@ -60,8 +61,12 @@ static Node *along_row(Builder *b, Node *tensor, const Place *place) {
     Graph *g = b->g;
     Node *value = value_at(b, tensor->src[0], *place), *loop = place->index[tensor->arg.id];
     if (is_const(loop)) return tensor->op == OP_SCAN ? value : constant(g, tensor->dtype, (Number){0});
-    if (tensor->op == OP_ARGSORT)
-        return MAKE(g, .op = OP_SORTED, .dtype = tensor->dtype, SOURCES(value, loop));
+    if (tensor->op == OP_ARGSORT) {
+        int64_t wanted = tensor->arg.max;
+        value = MAKE(g, .op = OP_SORTED, .dtype = tensor->dtype, .arg.max = wanted, SOURCES(value, loop));
+        return wanted ? FORMULA(g, "where(i < n, x, 0)", .i = loop, .n = integer(g, wanted), .x = value)
+                      : value;
+    }
     /* A running sum cannot be taken in blocks, so it takes the wider type instead. */
     if (value->dtype == FLOAT32 && !b->p->traits.lacks_float64) value = cast(g, FLOAT64, value);
     return cast(g, tensor->dtype,
@@ -118,7 +123,7 @@ static uint64_t order_for(Builder *b, const Group *group, const Output *output, 
     int base = tensor->op == OP_WRITE ? slot_of(b->p, tensor->src[0]) : NONE;
     if (base != NONE) return slot_at(b, base)->order;
     if (tensor->op == OP_WRITE || map_get(&b->p->row_major, tensor)) return order_identity(ndim(tensor));
-    if (output == first) return layout_choose(b->g, tensor, &output->place, value);
+    if (output == first) return layout_choose(b->g, output, value);
     bool alike = tensor->shape == first->tensor->shape;
     FOR(i, ndim(tensor)) alike = alike && output->place.index[i] == first->place.index[i];
     return alike ? slot_at(b, b->step.slots.at[0])->order : order_identity(ndim(tensor));

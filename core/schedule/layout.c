@@ -3,14 +3,17 @@
 #include "schedule/access.h"
 #include "schedule/stages.h"
 
+#include <math.h>
+
 /* The loop of each dim, where dims of size 1 have none. */
 static uint64_t loops_of(const Place *place, int dim) { return place->index[dim]->loops; }
 
-static bool has_windows(Graph *g, Node *operand) {
+/* How often it reads each element, which is more than once under windows. */
+static double overlap_of(Graph *g, Node *operand) {
     Node *load = widest_load(g, operand, UINT64_MAX);
-    if (!load) return false;
+    if (!load) return 1;
     Loops loops = loops_under(g, load);
-    return loops_volume(&loops, load->src[0]->loops) > (double)load->src[0]->max + 1;
+    return fmax(1, loops_volume(&loops, load->src[0]->loops) / ((double)load->src[0]->max + 1));
 }
 
 static double volume_of(Graph *g, Node *operand) {
@@ -22,7 +25,7 @@ static double volume_of(Graph *g, Node *operand) {
  * every block of a loop. */
 static bool resists_packing(Graph *g, const Node *tensor, Node *operand, Node *other) {
     return tensor->level ? volume_of(g, operand) > volume_of(g, other)
-                         : has_windows(g, operand) && !has_windows(g, other);
+                         : overlap_of(g, operand) > overlap_of(g, other);
 }
 
 static void rank_contraction(Graph *g, const Node *tensor, const Place *place, Node *sum, double *keys) {
@@ -43,13 +46,16 @@ static void rank_like_source(Graph *g, const Node *tensor, const Place *place, N
         if (loops_of(place, dim)) keys[dim] = average_stride(g, load->src[0], place->index[dim]);
 }
 
-uint64_t layout_choose(Graph *g, const Node *tensor, const Place *place, Node *value) {
+uint64_t layout_choose(Graph *g, const Output *output, Node *value) {
+    const Node *tensor = output->tensor;
+    const Place *place = &output->place;
     double keys[MAX_DIMS] = {0};
     Node *sum = find_contraction(g, value), *dims[MAX_DIMS];
     if (sum)
         rank_contraction(g, tensor, place, sum, keys);
     else
         rank_like_source(g, tensor, place, value, keys);
+    if (output->inner != NONE) keys[output->inner] = -1;
 
     /* Dims of size 1 keep their places, so that a row-major buffer has one order only. */
     int count = 0;

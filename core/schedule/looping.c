@@ -23,6 +23,7 @@ static Node *renumbered(Joiner *j, const Step *stage, Node *node, const Map *ima
     if (node->op == OP_LOAD || node->op == OP_STORE) {
         int slot = stage->slots.at[node->arg.id];
         DType dtype = node->op == OP_LOAD ? node->dtype : node->src[1]->dtype;
+        if (j->offsets[slot]) recipe.arg.max = 0;
         recipe.arg.id = j->offsets[slot] ? SCRATCH : number_in(j->plan, &j->step.slots, slot);
         if (j->offsets[slot])
             src[0] = plus(g, src[0], j->offsets[slot] / ALIGNMENT * (ALIGNMENT / dtypes[dtype].bytes));

@@ -38,6 +38,7 @@ typedef struct Output {
     Node *tensor;
     Place place;
     int depth; /* how many of the kernel's loops it is stored inside */
+    int inner; /* the dim that its readers want innermost, or NONE */
 } Output;
 
 /* The tensors that one kernel stores. The first gives it its loops. */
@@ -77,8 +78,8 @@ static inline int slot_of(const Planner *p, const Node *tensor) {
 
 /* Adds the group's step and its outputs' slots to the plan. */
 void kernel_add(Planner *p, const Group *group);
-/* The order of dims that suits a tensor whose element at `place` is `value`. */
-uint64_t layout_choose(Graph *g, const Node *tensor, const Place *place, Node *value);
+/* The order of dims that suits an output whose element is `value`. */
+uint64_t layout_choose(Graph *g, const Output *output, Node *value);
 Node *loops_normalize(Graph *g, Node *kernel);
 /* `groups` are those of the plan's steps. */
 void join_loops(Graph *g, Plan *plan, const Walk *walk, Groups groups);

@@ -168,8 +168,10 @@ LG_API int lg_to_device(lg_context *ctx, lg_handle *out, const lg_handle *a, int
 LG_API int lg_reduce(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, uint32_t dims);
 /* Running results along `dim`. Only add has a gradient. */
 LG_API int lg_scan(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, int dim);
-/* The int32 positions that sort `dim`: stable in both directions, with NaN as the largest value. */
-LG_API int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, bool descending);
+/* The int32 positions that sort `dim`: stable in both directions, with NaN as the largest value. Those
+ * after the first `wanted` are 0. */
+LG_API int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, bool descending,
+                      int64_t wanted);
 /* Surrounds each dim with zeros. */
 LG_API int lg_pad(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *before,
                   const int64_t *after);

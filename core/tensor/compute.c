@@ -119,7 +119,8 @@ static Node *sort_key(Graph *g, Node *x) {
                    .x = x);
 }
 
-int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, bool descending) {
+int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, bool descending,
+               int64_t wanted) {
     ENTER(ctx);
     Call call = call_on(ctx);
     Graph *g = ctx->graph;
@@ -128,7 +129,7 @@ int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, boo
         fail(ctx, "cannot sort more than 2^31 - 1 elements");
     Node *recipe = recipe_on(g, OP_ARGSORT, key->shape, descending ? unary(g, OP_NOT, key) : key, NULL, NULL);
     recipe->dtype = INT32;
-    recipe->arg.id = dim;
+    recipe->arg = (Arg){.id = dim, .max = wanted < size_of(key, dim)->max ? max64(wanted, 1) : 0};
     return result(&call, out, untracked(node_make(g, recipe)));
 }
 

@@ -142,7 +142,7 @@ int lg_bitcast(lg_context *ctx, lg_handle *out, const lg_handle *a, int dtype);
 int lg_to_device(lg_context *ctx, lg_handle *out, const lg_handle *a, int device);
 int lg_reduce(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, uint32_t dims);
 int lg_scan(lg_context *ctx, lg_handle *out, int op, const lg_handle *a, int dim);
-int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, _Bool descending);
+int lg_argsort(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, _Bool descending, int64_t wanted);
 int lg_pad(lg_context *ctx, lg_handle *out, const lg_handle *a, const int64_t *before, const int64_t *after);
 int lg_concatenate(lg_context *ctx, lg_handle *out, int count, const lg_handle *const *parts, int dim);
 int lg_gather(lg_context *ctx, lg_handle *out, const lg_handle *a, int dim, const lg_handle *index);

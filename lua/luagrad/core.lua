@@ -202,8 +202,9 @@ function core.scan(op, t, dim)
   return make.lg_scan(op_code[op], t, dim - 1)
 end
 
-function core.argsort(t, dim, descending)
-  return make.lg_argsort(t, dim - 1, descending)
+---Only the first `wanted` offsets are right, if that is given.
+function core.argsort(t, dim, descending, wanted)
+  return make.lg_argsort(t, dim - 1, descending, wanted or t:size(dim))
 end
 
 function core.pad(t, before, after)

@@ -193,4 +193,27 @@ function programs.conv(seed, device)
   return results, ("{%s} with {%s}"):format(table.concat(x.shape, ", "), table.concat(w.shape, ", "))
 end
 
+---A convolution with enough channels and positions for its input and its results to be turned.
+function programs.large_conv(seed, device)
+  local p = start(seed, device)
+  local taps, inputs = p:choice({ 1, 2, 3, 3, 5 }), p:choice({ 3, 8, 11, 32 })
+  local opts = { stride = p:choice({ 1, 1, 2 }), padding = p:integer(0, 2), groups = p:choice({ 1, 1, 1, inputs }) }
+  local x = p:input({ p:integer(1, 2), inputs, p:integer(11, 19), p:integer(12, 27) })
+  local w = p:input({ opts.groups > 1 and inputs or p:choice({ 8, 13, 32 }), inputs / opts.groups, taps, taps })
+  local results = with_gradients(p, x, w, function()
+    return (x:conv2d(w, opts) / 32):tanh()
+  end)
+  return results, ("{%s} with {%s}"):format(table.concat(x.shape, ", "), table.concat(w.shape, ", "))
+end
+
+---Element-wise work on tensors that lie in different orders, and the largest of each row.
+function programs.transposes(seed, device)
+  local p, sizes = start(seed, device), { 8, 9, 16, 63, 64, 67, 130 }
+  local batch, rows, columns = p:integer(1, 3), p:choice(sizes), p:choice(sizes)
+  local a, b = p:input({ batch, rows, columns }), p:input({ columns, batch, rows }):permute(2, 3, 1)
+  local wide = b:cast(p:choice({ "float32", "float64", "float16" })):pad({ { 0, 0 }, { 0, 1 }, { 2, 0 } })
+  local ranks = select(2, (a * 3):round():topk(p:integer(1, 8)))
+  return { a * b:exp() + p:input({ columns, rows }):t(), wide:flip(1) * 2, ranks }, ("%d by %d"):format(rows, columns)
+end
+
 return programs

@@ -25,7 +25,7 @@ local function leading(t, given_dim, descending, count)
     if count and count > x:size(dim) then
       errors.raise("k is %d, but dim %d has only %d elements", count, dim, x:size(dim))
     end
-    local offsets = view.narrow(core.argsort(x, dim, descending), dim, 1, count or x:size(dim))
+    local offsets = view.narrow(core.argsort(x, dim, descending, count), dim, 1, count or x:size(dim))
     return core.gather(x, dim, offsets), offsets + operands.ONE
   end)
 end
