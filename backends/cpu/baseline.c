@@ -1,4 +1,4 @@
-/* The four levels of the x86-64 psABI. */
+/* The four levels of the x86-64 psABI, and NEON. */
 #include "cpu/baseline.h"
 
 #include "base/arena.h"
@@ -18,6 +18,8 @@ const Baseline baselines[BASELINES] = {
     {FAMILY "v3", "-march=x86-64-v3", TARGET(32, 16, 256)},
     {FAMILY "v4", "-march=x86-64-v4", TARGET(64, 32, 512)},
 };
+
+const Target neon_target = TARGET(16, 32, 512);
 
 const Baseline *baseline_named(const char *name) {
     FOR(i, BASELINES) {

@@ -16,6 +16,9 @@ enum { BASELINES = 4 };
 /* Each needs all that those before it do. */
 extern const Baseline baselines[BASELINES];
 
+/* The vectors of any aarch64 processor, with the caches of a usual one. */
+extern const Target neon_target;
+
 /* Takes "v3" for "x86-64-v3". NULL if there is none. */
 const Baseline *baseline_named(const char *name);
 bool baseline_runs_here(const Baseline *baseline);

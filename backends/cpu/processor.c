@@ -1,6 +1,7 @@
 /* Asks the processor and the system for vector widths, features and cache sizes. */
 #include "cpu/processor.h"
 
+#include "cpu/baseline.h"
 #include "cpu/toolchain.h"
 #include "os/machine.h"
 
@@ -27,7 +28,7 @@ Digest digest_processor(Digest before) {
 
 #else
 
-static Target vector_unit(void) { return (Target){.vector_bytes = 16, .vector_registers = 32}; }
+static Target vector_unit(void) { return neon_target; }
 
 Digest digest_processor(Digest before) {
     ProcessorFeatures features = processor_features();

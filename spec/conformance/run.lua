@@ -1,5 +1,6 @@
 -- The conformance suite, which any device must pass. It runs on the default device, with guard regions unless
 -- LUAGRAD_GUARD is 0, and needs nothing but the executable. Words choose the cases whose names have one of them.
+-- The cases of vectors.lua, which are too large for a simulator, run only when they are chosen.
 --
 --   LUAGRAD_DEVICE=cl luagrad spec/conformance/run.lua [WORD...]
 
@@ -10,11 +11,10 @@ local support = dofile(FOLDER .. "support.lua")
 local device = lg.zeros(0).device
 local passed, failed = 0, 0
 
-local function chosen(file)
-  local cases = {}
+local function chosen(file, cases)
   assert(loadfile(FOLDER .. file .. ".lua"))(function(name, body)
     name = file .. ": " .. name
-    local is_chosen = #arg == 0
+    local is_chosen = #arg == 0 and file ~= "vectors"
     for _, word in ipairs(arg) do
       is_chosen = is_chosen or name:find(word, 1, true) ~= nil
     end
@@ -57,10 +57,10 @@ local function check_kernels(cases)
 end
 
 lg.configure({ eager_compile = true, guard = os.getenv("LUAGRAD_GUARD") ~= "0" })
-check_kernels(chosen("kernels"))
+check_kernels(chosen("vectors", chosen("kernels", {})))
 -- Guards wait for each kernel, which would hide the faults of queues that these look for.
 lg.configure({ guard = false, device = device })
-for _, case in ipairs(chosen("runtime")) do
+for _, case in ipairs(chosen("runtime", {})) do
   try(case.name, function()
     evaluate(case, device)
   end)

@@ -1,0 +1,5 @@
+# The library with the device of device.c, for spec/targets_spec.lua.
+add_library(targets MODULE device.c)
+target_link_libraries(targets PRIVATE core embedded)
+target_compile_definitions(targets PRIVATE target_backend=__wrap_null_backend)
+target_link_options(targets PRIVATE LINKER:--wrap=null_backend LINKER:-z,nodelete)
