@@ -6,20 +6,21 @@
 #include <string.h>
 
 #define FAMILY "x86-64-"
-#define TARGET(bytes, registers, l2_kilobytes)                                                               \
+#define TARGET(bytes, registers, l2_kilobytes, float16)                                                      \
     {.vector_bytes = (bytes),                                                                                \
      .vector_registers = (registers),                                                                        \
      .l1_bytes = 32 << 10,                                                                                   \
-     .l2_bytes = (l2_kilobytes) << 10}
+     .l2_bytes = (l2_kilobytes) << 10,                                                                       \
+     .converts_float16 = (float16)}
 
 const Baseline baselines[BASELINES] = {
-    {FAMILY "v1", "-march=x86-64", TARGET(16, 16, 256)},
-    {FAMILY "v2", "-march=x86-64-v2", TARGET(16, 16, 256)},
-    {FAMILY "v3", "-march=x86-64-v3", TARGET(32, 16, 256)},
-    {FAMILY "v4", "-march=x86-64-v4", TARGET(64, 32, 512)},
+    {FAMILY "v1", "-march=x86-64", TARGET(16, 16, 256, false)},
+    {FAMILY "v2", "-march=x86-64-v2", TARGET(16, 16, 256, false)},
+    {FAMILY "v3", "-march=x86-64-v3", TARGET(32, 16, 256, true)},
+    {FAMILY "v4", "-march=x86-64-v4", TARGET(64, 32, 512, true)},
 };
 
-const Target neon_target = TARGET(16, 32, 512);
+const Target neon_target = TARGET(16, 32, 512, true);
 
 const Baseline *baseline_named(const char *name) {
     FOR(i, BASELINES) {

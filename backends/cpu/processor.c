@@ -10,8 +10,10 @@
 #include <cpuid.h>
 
 static Target vector_unit(void) {
-    if (__builtin_cpu_supports("avx512f")) return (Target){.vector_bytes = 64, .vector_registers = 32};
-    return (Target){.vector_bytes = __builtin_cpu_supports("avx2") ? 32 : 16, .vector_registers = 16};
+    int bytes = __builtin_cpu_supports("avx512f") ? 64 : __builtin_cpu_supports("avx2") ? 32 : 16;
+    return (Target){.vector_bytes = bytes,
+                    .vector_registers = bytes == 64 ? 32 : 16,
+                    .converts_float16 = baseline_runs_here(baseline_named("v3"))};
 }
 
 Digest digest_processor(Digest before) {
@@ -28,7 +30,11 @@ Digest digest_processor(Digest before) {
 
 #else
 
+#if defined(__aarch64__)
 static Target vector_unit(void) { return neon_target; }
+#else
+static Target vector_unit(void) { return (Target){.vector_bytes = 16, .vector_registers = 32}; }
+#endif
 
 Digest digest_processor(Digest before) {
     ProcessorFeatures features = processor_features();

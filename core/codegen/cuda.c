@@ -47,6 +47,7 @@ static const char prelude[] =
     "#define CONVERT(t, v) converted<t>(v)\n"
     "#define VBITCAST(t, v) bitcast<t>(v)\n"
     "#define SELECT(t, bits, mask, a, b) chosen(mask, a, b)\n"
+    "#define ANY(mask) (mask.s0 | mask.s1 | mask.s2 | mask.s3)\n"
     "#define LOAD(space, t, p) t((p)[0], (p)[1], (p)[2], (p)[3])\n"
     "#define STORE(space, t, p, v) { t lanes = v; auto at = p; at[0] = lanes.s0, at[1] = lanes.s1; \\\n"
     "    at[2] = lanes.s2, at[3] = lanes.s3; }\n"

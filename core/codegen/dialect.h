@@ -5,11 +5,15 @@
  *   GLOBAL, LOCAL                 qualify a pointer to a buffer, and one to scratch memory
  *   CONVERT(t, v), VBITCAST(t, v), BITCAST(to, from, x)
  *   SELECT(t, bits, mask, a, b)   `bits` is the signed vector of t's width
+ *   ANY(mask)                     seldom holds, and has to if any lane does
  *   LOAD(space, t, p), STORE(space, t, p, v), and both with _ALIGNED
  *   MATH(name, suffix)            a function of the C library; the suffix is f or nothing
  *   FMA(suffix, a, b, c), VFMA(t, suffix, kind, a, b, c), VSQRT(t, suffix, kind, a); the kind is s or d
  *   SORT(pairs, n, member, team)  see program_sort
  *   for a CPU, LIKELY(condition)
+ *   with `for_processors`, these, whose `plain` is the same thing said without them:
+ *     EXTREME(t, min or max, kind, a, b, plain), LOAD_SOME(t, p, n, plain), STORE_SOME(t, p, n, v, plain)
+ *   for a target that converts float16, WIDEN(h), NARROW(x), VWIDEN(h) and VNARROW(x)
  *   for groups of threads, BARRIER
  *   for tensor cores, the functions fragment, transposed_fragment, mma_DTYPE<half> and mma_row
  *   and with `vector_macros`, UNARY(t, op, a), and BINARY(t, a, op, b), COMPARE and WRAPPING (unsigned) alike
@@ -30,9 +34,10 @@ typedef struct Dialect {
     const char *prefetch;         /* the address $, which may lie outside its buffer; NULL for none */
     const char *rolled;           /* unless NULL, comes before a loop that has a barrier */
     const char *vector_start, *vector_end, *element;
-    bool selects;       /* it has select_pairs(pairs, n, wanted), which sorts only the least */
-    bool wraps;         /* signed overflow is defined */
-    bool vector_macros; /* vectors may have no operators */
+    bool selects;        /* it has select_pairs(pairs, n, wanted), which sorts only the least */
+    bool wraps;          /* signed overflow is defined */
+    bool for_processors; /* it has macros for what a CPU may do in one instruction */
+    bool vector_macros;  /* vectors may have no operators */
 } Dialect;
 
 /* C with GNU vector extensions, as gcc and clang compile it with -fwrapv. */

@@ -2,7 +2,6 @@
  * selection, bit operations and conversions that are always defined. So a value has the same bits whether or
  * not its loop was vectorized. What is left without a law here or in functions.c is a call into the C
  * library for each lane. */
-#include "codegen/functions.h"
 #include "codegen/program.h"
 
 #define SINGLE(...) LAW(__VA_ARGS__, .on = KIND_SINGLE)
@@ -108,3 +107,11 @@ static const Rule expand_rules[] = {
 };
 
 const Pass expand_pass = PASS(expand_rules, .then = &function_pass);
+
+RULE(widen_natively, "float32(x)") {
+    return m->x->dtype == FLOAT16 ? convert(g, OP_CONVERT, FLOAT32, m->x) : NULL;
+}
+
+static const Rule float16_rules[] = {USE(widen_natively), SINGLE("float16(x)", "raw_float16(x)")};
+
+const Pass float16_pass = PASS(float16_rules, .then = &expand_pass);

@@ -123,7 +123,9 @@ static const char *partial_load(Renderer *r, const Node *n) {
                          : lane < count->max
                              ? FORMAT("%d < %s ? %s[%d] : %s", lane, render_name(r, count), at, lane, zero)
                              : zero;
-    return vector_of(r, n->dtype, elements);
+    const char *plain = vector_of(r, n->dtype, elements);
+    if (!r->dialect->for_processors) return plain;
+    return FORMAT("LOAD_SOME(%s, %s, %s, %s)", render_type_of(r, n), at, render_name(r, count), plain);
 }
 
 static const char *selection(Renderer *r, const Node *n, const char *mask, const char *a, const char *b);
@@ -191,6 +193,23 @@ static const char *selection(Renderer *r, const Node *n, const char *mask, const
     return FORMAT("SELECT(%s, vi%s, %s, %s, %s)", render_type_of(r, n), bits_of(r, n->dtype), mask, a, b);
 }
 
+/* "max" or "min" where it chooses between the two sides of its own comparison of floats. */
+static const char *extreme_of(const Node *choice) {
+    const Node *less = choice->src[0], *a = choice->src[1], *b = choice->src[2];
+    if (less->op != OP_LT || !is_kind(a->dtype, FLOATS)) return NULL;
+    return less->src[0] == a && less->src[1] == b   ? "min"
+           : less->src[0] == b && less->src[1] == a ? "max"
+                                                    : NULL;
+}
+
+static const char *where(Renderer *r, const Node *n, const char *const *x) {
+    const char *extreme = n->vector && r->dialect->for_processors ? extreme_of(n) : NULL;
+    const char *plain = selection(r, n, x[0], x[1], x[2]), *kind = n->dtype == FLOAT32 ? "s" : "d";
+    return extreme ? FORMAT("EXTREME(%s, %s, %s, %s, %s, %s)", render_type_of(r, n), extreme, kind, x[1],
+                            x[2], plain)
+                   : plain;
+}
+
 /* Lane by lane even where there is a vector function, which might round in another way. */
 static const char *library_call(Renderer *r, const Node *n) {
     const char *function = n->op == OP_REM ? "fmod" : n->op == OP_ROUND ? "rint" : ops[n->op].name;
@@ -205,6 +224,19 @@ static const char *library_call(Renderer *r, const Node *n) {
                              n->count > 1 ? ", " : "", x[1]);
     }
     return n->vector ? vector_of(r, n->dtype, calls) : calls[0];
+}
+
+static const char *rare_call(Renderer *r, const Node *n) {
+    const char *lanes[MOST_LANES] = {0}, *x[3];
+    FOR(lane, n->vector ? r->p->lanes : 1) {
+        FOR(i, 3)
+            x[i] = n->vector ? render_element(r, render_name(r, n->src[i]), lane) : render_name(r, n->src[i]);
+        lanes[lane] =
+            FORMAT("%s ? MATH(%s, %s)(%s) : %s", x[0], ops[n->arg.id].name, suffix_of(n->dtype), x[1], x[2]);
+    }
+    if (!n->vector) return lanes[0];
+    return FORMAT("ANY(%s) ? %s : %s", render_name(r, n->src[0]), vector_of(r, n->dtype, lanes),
+                  render_name(r, n->src[2]));
 }
 
 /* Division is cheaper without a sign, and cheaper still in 32 bits. */
@@ -243,6 +275,12 @@ static const char *shift(Renderer *r, const Node *n, const char *const *x) {
     return n->op == OP_SHL ? arithmetic(r, n, x[0], "<<", count) : infix(r, n, x[0], ">>", count);
 }
 
+static const char *conversion(Renderer *r, const Node *n, const char *x) {
+    if (n->dtype == FLOAT16 || n->src[0]->dtype == FLOAT16)
+        return FORMAT("%s%s(%s)", n->vector ? "V" : "", n->dtype == FLOAT16 ? "NARROW" : "WIDEN", x);
+    return FORMAT(n->vector ? "CONVERT(%s, %s)" : "(%s)%s", render_type_of(r, n), x);
+}
+
 static const char *elementwise(Renderer *r, const Node *n) {
     static const char *const symbols[OP_COUNT] = {
         [OP_ADD] = "+", [OP_SUB] = "-", [OP_MUL] = "*", [OP_DIV] = "/", [OP_AND] = "&", [OP_OR] = "|",
@@ -254,7 +292,7 @@ static const char *elementwise(Renderer *r, const Node *n) {
     if (op_is(n->op, COMPARES)) return comparison(r, n->vector, x[0], symbol, x[1]);
     switch (n->op) {
     case OP_CAST:
-    case OP_CONVERT: return FORMAT(n->vector ? "CONVERT(%s, %s)" : "(%s)%s", t, x[0]);
+    case OP_CONVERT: return conversion(r, n, x[0]);
     case OP_BITCAST:
         return n->vector ? FORMAT("VBITCAST(%s, %s)", t, x[0])
                          : FORMAT("BITCAST(%s, %s, %s)", t, render_type(r, n->src[0]->dtype, false), x[0]);
@@ -270,7 +308,7 @@ static const char *elementwise(Renderer *r, const Node *n) {
     case OP_MAX:
     case OP_MIN:
         return selection(r, n, comparison(r, n->vector, x[0], n->op == OP_MAX ? ">" : "<", x[1]), x[0], x[1]);
-    case OP_WHERE: return selection(r, n, x[0], x[1], x[2]);
+    case OP_WHERE: return where(r, n, x);
     case OP_FMA:
         if (n->vector) return FORMAT("VFMA(%s, %s, %s, %s, %s)", t, precision, x[0], x[1], x[2]);
         return FORMAT("FMA(%s, %s, %s, %s)", suffix_of(n->dtype), x[0], x[1], x[2]);
@@ -292,6 +330,7 @@ const char *render_expression(Renderer *r, const Node *n) {
     case OP_VLOAD: return load(r, n);
     case OP_LANE:
     case OP_STACK: return list_of_lanes(r, n);
+    case OP_RARELY: return rare_call(r, n);
     case OP_WEAVE: return weave(r, n);
     case OP_FRAGMENT:
         return FORMAT("%sfragment(%s)", n->arg.min ? "transposed_" : "",

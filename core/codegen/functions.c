@@ -1,7 +1,7 @@
 /* The float32 functions, as arithmetic that runs in vectors. Each is within 4 units in the last place for all
  * arguments, whether or not the processor fuses its multiplies and adds, and has C's results for NaN,
  * infinities, zeros and subnormal numbers. Each polynomial is a minimax fit over the range that it meets. */
-#include "codegen/functions.h"
+#include "codegen/program.h"
 
 // clang-format off
 #define SINGLE(...) LAW(__VA_ARGS__, .on = KIND_SINGLE)
@@ -42,6 +42,17 @@
     SPLIT("x") "w = z * z; l = fma(z, fma(w, poly(w, 0.66666776, 0.39977577, 0.29871064), -f), f);" \
     "where(x > 0, where(x == inf, x, " result "), where(x == 0, -inf, nan))"
 
+/* |x| = n * pi / 2 + r, and o says that n is odd. Below FAR the first four parts of pi / 2 have exact products,
+ * and the first three exact differences. Beyond it the C library takes over. */
+#define FAR "51000"
+#define QUARTER_TURNS \
+    "t = abs(x);" NEAREST("0.636619772", "0") \
+    "r = fma(n, -2.98023224e-7, fma(n, -4.83512878e-4, fma(n, -1.5703125, t)));" \
+    "r = fma(n, -2.56334418e-12, fma(n, -1.58906914e-8, r)); w = r * r; o = as_int32(i << 31) < 0;"
+#define SINE_AND_COSINE \
+    QUARTER_TURNS "s = fma(r * w, poly(w, -0.16666655, 8.332183e-3, -1.9516832e-4), r);" \
+    "c = poly(w, 1, -0.5, 4.1666646e-2, -1.3887304e-3, 2.4431201e-5);"
+
 /* p = asin |x| up to a half, and beyond that, where o holds, p = acos |x| / 2. */
 #define ARCSINE \
     "a = abs(x); o = a > 0.5; w = where(o, fma(a, -0.5, 0.5), a * a); s = where(o, sqrt(w), a);" \
@@ -56,6 +67,25 @@
     "l = fma(e, " LN2_HIGH ", -u) + (h + h) + t + fma(e, " LN2_LOW ", l);" \
     "q = max(min(y, 1e12), -1e12); d = " HEAD("q") ";" \
     "a = max(min(d * u, 90), -175.7); b = max(min(fma(q - d, u, q * l), 0.2), -0.2);"
+
+static Node *unless_far(Graph *g, const Match *m, const char *near) {
+    return MAKE(g, .op = OP_RARELY, .dtype = FLOAT32, .arg.id = m->root->op,
+                SOURCES(FORMULA(g, "abs(x) > " FAR, .x = m->x), m->x, FORMULA(g, near, .x = m->x)));
+}
+
+RULE(sine, "sin(x)") {
+    return unless_far(g, m, SINE_AND_COSINE FLIPPED("where(o, c, s)", "(i << 30 ^ as_uint32(x)) & 0x80000000"));
+}
+
+RULE(cosine, "cos(x)") {
+    return unless_far(g, m, SINE_AND_COSINE FLIPPED("where(o, s, c)", "i + 1 << 30 & 0x80000000"));
+}
+
+RULE(tangent, "tan(x)") {
+    return unless_far(g, m, QUARTER_TURNS
+        "p = poly(w, 0.33333352, 0.13332577, 5.406992e-2, 2.122936e-2, 1.0975664e-2, -9.128271e-5, 4.467123e-3);"
+        "p = fma(r * w, p, r);" TIMES_SIGN_OF_X("where(o, -1 / p, p)"));
+}
 
 static const Rule function_rules[] = {
     SINGLE("exp(x)", "t = max(min(x, 89), -176);" REDUCE("254") SCALED(EXP_OF_R) "p"),
@@ -93,6 +123,9 @@ static const Rule function_rules[] = {
            "o = x != x || y != y || (x < 0 && v < inf && d > 0 && d < 1);"
            "where(x == 1 || y == 0, 1, where(o, nan, p))"),
 
+    USE(sine, .on = KIND_SINGLE),
+    USE(cosine, .on = KIND_SINGLE),
+    USE(tangent, .on = KIND_SINGLE),
     SINGLE("asin(x)", ARCSINE TIMES_SIGN_OF_X("where(o, fma(p, -2, 1.57079633), p)")),
     SINGLE("acos(x)", ARCSINE "p = " TIMES_SIGN_OF_X("p") ";"
            "where(o, fma(p, 2, where(x < 0, 3.14159265, 0)), 1.57079633 - p)"),

@@ -26,6 +26,7 @@ static const char prelude[] =
     "#define VBITCAST(t, x) PASTE(as_, t)(x)\n"
     "#define BITCAST(to, from, x) PASTE(as_, to)((from)(x))\n"
     "#define SELECT(t, bits, mask, a, b) select(b, a, CONVERT(bits, mask))\n"
+    "#define ANY(mask) any(mask)\n"
     "#define LOAD(space, t, p) PASTE(vload, LANES)(0, p)\n"
     "#define STORE(space, t, p, value) PASTE(vstore, LANES)(value, 0, p)\n"
     "#define LOAD_ALIGNED(space, t, p) *(space t *)(p)\n"

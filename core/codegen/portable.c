@@ -22,6 +22,7 @@ static const char prelude[] =
     "#endif\n"
     "#define FMA(suffix, a, b, c) ((a) * (b) + (c))\n"
     "#define VSQRT(t, suffix, kind, a) (*(t *)roots##suffix(&OF(t, 0), &(a), LANES))\n"
+    "#define ANY(mask) (AT(mask, 0) | AT(mask, 1) | AT(mask, 2 % LANES) | AT(mask, 3 % LANES))\n"
     "#define MATH(name, suffix) name##suffix\n\n"
 
     "#if defined(__GNUC__) || defined(__clang__)\n"

@@ -74,7 +74,7 @@ static Node *in_vectors(Program *p, Node *value) {
 
 static Node *finished(Program *p, Node *value) {
     value = in_vectors(p, simplify(p->g, value));
-    return rewrite(p->g, &expand_pass, value, &p->expanded);
+    return rewrite(p->g, p->target->converts_float16 ? &float16_pass : &expand_pass, value, &p->expanded);
 }
 
 static Node *ready(Program *p, Node *value) {

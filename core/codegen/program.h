@@ -113,5 +113,7 @@ Node *at_lane(Graph *g, Node *value, int lane);
 Node *woven(Graph *g, Node *a, Node *b, int run, bool odd);
 /* Exchanges the lanes of as many vectors with their places in the list. */
 void transpose_square(Program *p, Node **vectors);
-/* expand.c: every op in terms of those that the renderer knows. */
-extern const Pass expand_pass;
+/* expand.c: every op in terms of those that the renderer knows. It ends with functions.c's. */
+extern const Pass expand_pass, function_pass;
+/* Likewise, for a target that converts float16 itself. */
+extern const Pass float16_pass;

@@ -14,7 +14,9 @@ static const char *put_some_lanes(Renderer *r, const Statement *s, const char *v
         text_add(&text, "{ %s[%d] = %s; } ", at, lane,
                  s->value->vector ? render_element(r, value, lane) : value);
     }
-    return text.at ? text.at : "";
+    if (!text.at || !r->dialect->for_processors) return text.at ? text.at : "";
+    return FORMAT("STORE_SOME(%s, %s, %s, %s, %s)", render_type(r, s->value->dtype, true), at,
+                  render_name(r, s->count), render_operand(r, s->value, true), text.at);
 }
 
 static const char *put(Renderer *r, const Statement *s) {

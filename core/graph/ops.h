@@ -62,7 +62,7 @@ enum {
     /* C's own operators, which are undefined for some operands */                                           \
     X(QUOT,    "quot",    2, INTEGERS, E1, 20)                                                               \
     X(REM,     "rem",     2, NUMBERS, E1, 20)                                                                \
-    X(CONVERT, "convert", 1, FLOATS,  E1 | CONVERTS, 1)                                                      \
+    X(CONVERT, "convert", 1, FLOATS | KIND_HALF, E1 | CONVERTS, 1)                                           \
     /* Tensors, which have a shape */                                                                        \
     X(BUFFER,  "buffer",  0, ANY_KIND, 0, 0) /* stored, with its dims in `order` */                          \
     X(INPUT,   "input",   0, ANY_KIND, 0, 0) /* the buffer that each replay binds to `id` */                 \
@@ -105,6 +105,7 @@ enum {
     X(STACK,   "stack",   VARIADIC, ANY_KIND, 0, 0) /* elements..., lane */                         \
     X(WEAVE,   "weave",   2, ANY_KIND, 0, 0) /* in turn, each vector's even runs of `id` lanes, or odd if `min` */ \
     X(EXTRACT, "extract", 1, ANY_KIND, 0, 0) /* element `id` of a vector */                                  \
+    X(RARELY,  "rarely",  3, ANY_KIND, 0, 0) /* p, x, y: y, but where p holds libm's function `id` of x */   \
     /* A warp's work on tensor cores, for operands of dtype `id`: see codegen/tensor_cores.c */              \
     X(FRAGMENT, "fragment", 2, ANY_KIND, 0, 0) /* index, lane: from scratch memory, transposed if `min` */   \
     X(MMA,     "mma",     3, ANY_KIND, 0, 0) /* a, b, sums: those plus a times half `min` of b */            \

@@ -139,8 +139,12 @@ static Number compute(Sample *s, const Node *n) {
     FOR(i, n->count) x[i] = evaluate(s, n->src[i]);
     if (n->op == OP_LOAD) return loaded(n, x[0].i, x[1].i);
     if (n->op == OP_VLOAD) return loaded(n, x[0].i + s->lane, x[1].i && s->lane < x[2].i);
+    if (n->op == OP_RARELY) {
+        op_compute(n->arg.id, n->dtype, n->dtype, 1, &result, (const Number *[]){x + 1});
+        return x[0].i ? result : x[2];
+    }
     if (n->op == OP_QUOT || (n->op == OP_REM && !is_float(n->dtype))) assert_int_not_equal(x[1].i, 0);
-    if (n->op == OP_CONVERT)
+    if (n->op == OP_CONVERT && !is_float(n->dtype))
         assert_true(x[0].f >= number_cast(FLOAT64, n->dtype, number_lowest(n->dtype)).f &&
                     x[0].f < number_cast(FLOAT64, n->dtype, number_highest(n->dtype)).f + 1);
     op_compute(n->op, n->dtype, n->src[n->count - 1]->dtype, 1, &result, (const Number *[]){x, x + 1, x + 2});
@@ -202,7 +206,7 @@ static void check_pass(Context *ctx, const Pass *pass) {
 
 static void algebra_and_index_laws_hold(Context *ctx) { check_pass(ctx, &algebra_pass); }
 static void vector_rules_hold(Context *ctx) { check_pass(ctx, &vector_pass); }
-static void expansions_hold(Context *ctx) { check_pass(ctx, &expand_pass); }
+static void expansions_hold(Context *ctx) { check_pass(ctx, &float16_pass); }
 
 static void simplifying_keeps_the_value_and_ends(Context *ctx) {
     FOR(i, 3000) {
