@@ -49,6 +49,13 @@ describe("lg.export", function()
     assert_agrees(model:build(SANITIZED))
   end)
 
+  it("compares bytes where plain char has no sign, as on aarch64", function()
+    local model = exported.new(folder, function(bytes, x)
+      return lg.where(bytes:gt(9), x, -x)
+    end, { lg.range(1, 24):cast("uint8"), lg.randn(24) })
+    assert_agrees(model:build(exported.CLANG .. " -O2 -funsigned-char " .. STRICT))
+  end)
+
   it("makes a missing folder as mkdir would", function()
     lg.export(lg.relu, { lg.ones(2) }, { dir = folder .. "/made/deep" })
     local modes = shell("cd %s && mkdir plain && stat -c %%a plain made made/deep | uniq | wc -l", folder)

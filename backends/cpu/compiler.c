@@ -23,6 +23,7 @@ static const char *const options[] = {
     "-ffp-contract=off",
     "-fno-math-errno",
     "-fwrapv",
+    "-fsigned-char", /* clang compares bytes into plain chars, which have to widen as masks */
     "-fno-strict-aliasing",
     /* Kernels come vectorized and unrolled, and these passes would nearly triple the wait. */
     "-fno-tree-vectorize",

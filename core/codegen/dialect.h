@@ -40,7 +40,7 @@ typedef struct Dialect {
     bool vector_macros;  /* vectors may have no operators */
 } Dialect;
 
-/* C with GNU vector extensions, as gcc and clang compile it with -fwrapv. */
+/* C with GNU vector extensions, as gcc and clang compile it with -fwrapv and -fsigned-char. */
 extern const Dialect gnu_dialect;
 /* C99 for any compiler, with vectors of 16 bytes and one thread. */
 extern const Dialect portable_dialect;
