@@ -13,6 +13,8 @@ enum {
     LOAD_COST = 4,
     STORE_COST = 8,
     KERNEL_COST = 500,
+    CACHED_BYTES = 1 << 20, /* a larger tensor costs several times as much to load or store */
+    MEMORY_FACTOR = 3,
     SMALL_WORK = 1 << 15, /* not worth a second thread */
     ENOUGH_ROWS = 8,      /* to keep the threads busy */
     ENOUGH_WIDE_ROWS = 64,
@@ -47,10 +49,12 @@ typedef struct Use {
 
 typedef struct Info {
     int readers, movements;
-    double work;       /* to compute one element from what is likely to be stored; infinite for a reduction */
-    bool inexact;      /* its last bits depend on how it is computed */
-    bool is_place;     /* a view of a hole, which says where a write goes and has no value */
-    bool reads_memory; /* or reduces, unlike a mask or random numbers */
+    double work; /* to compute one element from what is likely to be stored; infinite for a reduction */
+    const Node *origin; /* a stored tensor that this work loads, in the same order */
+    bool is_epilogue;   /* it is all that reads a contraction, by way of element-wise work */
+    bool inexact;       /* its last bits depend on how it is computed */
+    bool is_place;      /* a view of a hole, which says where a write goes and has no value */
+    bool reads_memory;  /* or reduces, unlike a mask or random numbers */
     bool must_store;
     bool unlisted; /* it has uses besides those in the list */
     LIST(Use) uses;
@@ -96,31 +100,51 @@ static bool needs_own_kernel(const Node *tensor) {
 
 /* Estimates, from the leaves up */
 
+static double distance_of(const Node *tensor) {
+    return byte_count(tensor) > CACHED_BYTES ? MEMORY_FACTOR : 1;
+}
+static double load_cost(const Node *tensor) { return LOAD_COST * distance_of(tensor); }
+
 static bool cheaper_to_recompute(const Node *tensor, double work, double evaluations) {
-    double count = (double)numel(tensor), load = evaluations > MOST_USES * count ? 1 : LOAD_COST;
+    double count = (double)numel(tensor), load = evaluations > MOST_USES * count ? 1 : load_cost(tensor);
     if (evaluations <= count) return true;
-    return isfinite(work) && evaluations * (work - load) <= count * (work + STORE_COST) + KERNEL_COST;
+    return isfinite(work) &&
+           evaluations * (work - load) <= count * (work + STORE_COST * distance_of(tensor)) + KERNEL_COST;
 }
 
-static double work_to_read(const Fusion *f, const Node *tensor) {
+static bool is_likely_stored(const Fusion *f, const Node *tensor) {
     const Info *info = info_of(f, tensor);
-    if (!tensor->shape) return 0;
-    bool recomputed = cheaper_to_recompute(tensor, info->work, (double)info->readers * (double)numel(tensor));
-    return recomputed && !info->must_store ? info->work : LOAD_COST;
+    return info->must_store ||
+           !cheaper_to_recompute(tensor, info->work, (double)info->readers * (double)numel(tensor));
 }
 
-static double work_of(const Fusion *f, const Node *tensor) {
+static void add_source(const Fusion *f, Info *info, const Node *source) {
+    const Info *from = info_of(f, source);
+    bool is_stored = is_likely_stored(f, source);
+    const Node *origin = is_stored ? source : from->origin;
+    info->work += is_stored ? load_cost(source) : from->work;
+    info->is_epilogue |= !is_stored && from->is_epilogue;
+    if (origin && origin == info->origin) info->work -= load_cost(origin); /* a formula loads it once */
+    if (origin) info->origin = origin;
+}
+
+static void estimate(const Fusion *f, const Node *tensor) {
+    Info *info = info_of(f, tensor);
     switch (tensor->op) {
-    case OP_BUFFER: return LOAD_COST;
-    case OP_REDUCE: return INFINITY;
-    case OP_EXPAND: return 1; /* hoisted out of a loop, or read from something small */
-    case OP_WINDOW: return LOAD_COST;
-    default: break;
+    case OP_BUFFER: info->work = load_cost(info->origin = tensor); return;
+    case OP_REDUCE:
+        info->work = INFINITY;
+        info->is_epilogue = is_contraction(tensor);
+        return;
+    case OP_EXPAND: info->work = 1; return; /* hoisted out of a loop, or read from something small */
+    case OP_WINDOW: info->work = LOAD_COST; return;
+    default: info->work = ops[tensor->op].cost;
     }
-    double work = ops[tensor->op].cost;
     FOR(i, tensor->count)
-        if (!i || tensor->src[i] != tensor->src[0]) work += work_to_read(f, tensor->src[i]);
-    return work;
+        if (tensor->src[i]->shape && (!i || tensor->src[i] != tensor->src[0]))
+            add_source(f, info, tensor->src[i]);
+    if (op_is(tensor->op, MOVEMENT) && tensor->op != OP_RESHAPE)
+        info->origin = NULL, info->is_epilogue = false;
 }
 
 static void store_whole(Fusion *f, const Node *tensor) {
@@ -191,7 +215,7 @@ static void survey(Fusion *f) {
         Node *n = *node;
         Info *info = info_of(f, n);
         if (!n->shape) continue;
-        info->work = work_of(f, n);
+        estimate(f, n);
         if (!op_is(n->op, MOVEMENT) || info->is_place) continue;
         info->movements = info_of(f, n->src[0])->movements + 1;
         if (info->movements < MOST_MOVEMENTS || numel(n) > numel(n->src[0])) continue;
@@ -303,15 +327,20 @@ static bool has_enough_rows(const Fusion *f, const Use *use) {
     return width_of(use) >= (f->traits.is_wide ? ENOUGH_WIDE_ROWS : ENOUGH_ROWS);
 }
 
+static bool is_flat(const Group *group) {
+    EACH(output, group->outputs)
+        if (output->depth != group->loops.count) return false;
+    return true;
+}
+
 static bool can_reduce_at(const Fusion *f, const Node *reduce, const Use *use) {
     const Kernel *kernel = use->kernel;
     if (!is_integer(use->place.gate, 1) || runs_of(use) > (double)numel(reduce)) return false;
     if (kernel->contracts || kernel->loop_count + ndim(reduce) > MOST_FUSED_LOOPS) return false;
     if (ordered_dim(kernel->group.outputs.at[0].tensor) != NONE) return false;
     if (is_contraction(reduce)) {
-        EACH(output, kernel->group.outputs)
-            if (output->depth != kernel->group.loops.count) return false;
-        return !kernel->reduces && is_innermost(use) && divides_evenly(f->g, use->key);
+        return is_flat(&kernel->group) && !kernel->reduces && is_innermost(use) &&
+               divides_evenly(f->g, use->key);
     }
     /* Its kernel would run on fewer threads, or have each of them repeat it. */
     bool is_small =
@@ -367,10 +396,11 @@ static const Use *use_to_store_at(const Fusion *f, const Node *tensor, const Inf
         return NULL;
     if (host->level != tensor->level) return NULL;
     if (depth_of(first) > group->loops.count || runs_of(first) != (double)numel(tensor)) return NULL;
-    /* Putting off a whole reduction would keep its larger source alive; one that is hoisted is a row's own.
-     */
-    bool suits =
-        is_innermost(first) ? isfinite(info->work) : !first->kernel->contracts && has_enough_rows(f, first);
+    /* Putting off a whole reduction would keep its larger source alive, unless it is a contraction. One that
+     * is hoisted is a row's own. */
+    bool suits = is_innermost(first) ? isfinite(info->work) ||
+                                           (info->is_epilogue && !first->kernel->reduces && is_flat(group))
+                                     : !first->kernel->contracts && has_enough_rows(f, first);
     return suits && can_compute_at(f, tensor, first) ? first : NULL;
 }
 

@@ -13,7 +13,8 @@ local Tensor = require("luagrad.tensor")
 local constant, evaluate = operands.constant, operands.evaluate
 local ZERO, ONE = operands.ZERO, operands.ONE
 local HALF, THREE, SIX = constant(0.5), constant(3), constant(6)
-local SQRT_HALF, SQRT_2_OVER_PI, GELU_CUBIC = constant(0.5 ^ 0.5), constant((2 / math.pi) ^ 0.5), constant(0.044715)
+local SQRT_HALF, SQRT_8_OVER_PI = constant(0.5 ^ 0.5), (8 / math.pi) ^ 0.5
+local GELU_LINEAR, GELU_CUBIC = constant(SQRT_8_OVER_PI), constant(SQRT_8_OVER_PI * 0.044715)
 local SELU_ALPHA, SELU_SCALE = constant(1.6732632423543772), constant(1.0507009873554805)
 local SOFTPLUS_THRESHOLD = 20
 
@@ -23,8 +24,9 @@ function GELU.none(x)
   return HALF * x * (ONE + (x * SQRT_HALF):erf())
 end
 
+-- (1 + tanh(u)) / 2 is sigmoid(2 * u), which is quicker and does not cancel.
 function GELU.tanh(x)
-  return HALF * x * (ONE + (SQRT_2_OVER_PI * (x + GELU_CUBIC * x * x * x)):tanh())
+  return x * (x * (GELU_LINEAR + GELU_CUBIC * (x * x))):sigmoid()
 end
 
 local function exponential_linear(x, alpha, width)
