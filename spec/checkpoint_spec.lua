@@ -256,18 +256,6 @@ end)
 describe("the peak memory of a deep model", function()
   local NULL, ROWS, WIDTH = { device = "null" }, 4096, 32
 
-  -- The peak never falls, so a tensor that takes no real memory first brings the bytes in use up to it.
-  local function peak_of(step)
-    collectgarbage()
-    collectgarbage("stop")
-    local ballast = lg.zeros({ lg.stats().peak_bytes - lg.stats().bytes }, { dtype = "uint8", device = "null" })
-    local before = ballast:realize() and lg.stats().bytes
-    step()
-    collectgarbage("restart")
-    ballast:free()
-    return lg.stats().peak_bytes - before
-  end
-
   local Residual = nn.module("Residual")
 
   function Residual:init(...)
@@ -295,7 +283,7 @@ describe("the peak memory of a deep model", function()
     -- The gradients are clipped and then dropped, so that nothing but the checkpoints says when they are due.
     local function training_peak(model, forward)
       local opt, x = optim.SGD(model), lg.zeros({ ROWS, WIDTH }, NULL):realize()
-      return peak_of(way.wrap(function()
+      return expect.peak_bytes_in(way.wrap(function()
         forward(x):square():mean():backward()
         optim.clip_grad_norm(model, 1)
         opt:step()

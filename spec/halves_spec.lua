@@ -136,6 +136,21 @@ for _, half in ipairs({ "float16", "bfloat16" }) do
     end)
 
     for _, way in ipairs(recorded.WAYS) do
+      it("keeps about half of float32's bytes for the backward pass of a deep model, " .. way.name, function()
+        local function peak(dtype)
+          local model = nn.Sequential(lists.map(lists.range(1, 16), function(i)
+            return nn.Sequential({ nn.Linear(32, 32), i % 2 == 0 and lg.relu or lg.tanh })
+          end))
+          local x = lg.zeros({ 4096, 32 }, { dtype = dtype, device = "null" }):realize()
+          model:to("null"):cast(dtype)
+          return expect.peak_bytes_in(way.wrap(function()
+            model(x):sum():backward()
+          end))
+        end
+        local share = peak(half) / peak("float32")
+        assert.is_true(share < 0.6, tostring(share))
+      end)
+
       it("adds up in float32 the batches of a parameter that has an optimizer, " .. way.name, function()
         local w = nn.parameter(one():to(way.device))
         local add = way.wrap(function(x)

@@ -359,7 +359,7 @@ static bool can_compute_at(const Fusion *f, const Node *tensor, const Use *use) 
     if (f->traits.most_arguments && use->kernel->arguments + SPARE_ARGUMENTS > f->traits.most_arguments)
         return false;
     if (feeds_halves(f, tensor, use)) return true;
-    if (use->operand && f->traits.is_wide && is_kind(tensor->dtype, KIND_HALF)) return false;
+    if (use->operand && is_kind(tensor->dtype, KIND_HALF)) return false;
     if (use->operand) return tensor->op == OP_CAST && !use->windowed;
     return tensor->op != OP_REDUCE || can_reduce_at(f, tensor, use);
 }
@@ -374,7 +374,8 @@ static bool should_fuse(const Fusion *f, const Node *tensor, const Info *info) {
         feeds |= feeds_halves(f, tensor, use);
         one_kernel &= use->kernel == info->uses.at[0].kernel;
     }
-    if (feeds) return true;
+    /* Where one of the two has to be stored, the half is the smaller. */
+    if (feeds || (widens_half(tensor) && tensor->src[0]->count)) return true;
     if (tensor->op == OP_REDUCE) return info->uses.count == 1;
     /* A row that one kernel passes over a few times is still in the cache. */
     if (one_kernel && isfinite(info->work) && evaluations <= 3.0 * (double)numel(tensor)) return true;

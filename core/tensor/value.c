@@ -66,7 +66,12 @@ Value value_apply(Context *ctx, Op op, DType to, const Value *operands) {
     if (op_is(op, CONVERTS) || !is_kind(dtype, KIND_HALF)) return elementwise(ctx, op, to, operands);
     Value wide[3] = {0};
     FOR(i, ops[op].sources) wide[i] = value_widen(ctx, operands[i]);
-    return value_cast(ctx, elementwise(ctx, op, VOID, wide), op_is(op, COMPARES) ? BOOL : dtype);
+    Value exact = elementwise(ctx, op, VOID, wide);
+    Value rounded = value_cast(ctx, exact, op_is(op, COMPARES) ? BOOL : dtype);
+    /* As in PyTorch, a slope such as tanh's comes from the rounded result, so that only the half is kept. */
+    if (exact.tape && ops[op].sources == 1)
+        REPLACE(ctx, exact.tape->result, cast(ctx->graph, FLOAT32, rounded.node));
+    return rounded;
 }
 
 Value value_broadcast(Context *ctx, Value x, Node *shape) {

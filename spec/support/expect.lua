@@ -89,4 +89,17 @@ function expect.kernels_in(fn)
   return lg.stats().kernels - before
 end
 
+---The most bytes that `fn` adds to those in use, with no help from the collector.
+function expect.peak_bytes_in(fn)
+  collectgarbage()
+  collectgarbage("stop")
+  -- The peak never falls, so a tensor that takes no real memory first brings the bytes in use up to it.
+  local ballast = lg.zeros({ lg.stats().peak_bytes - lg.stats().bytes }, { dtype = "uint8", device = "null" }):realize()
+  local before = lg.stats().bytes
+  local ok, message = pcall(fn)
+  collectgarbage("restart")
+  ballast:free()
+  return ok and lg.stats().peak_bytes - before or error(message, 0)
+end
+
 return expect
