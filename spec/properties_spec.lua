@@ -1,5 +1,6 @@
--- Laziness and `lg.jit` never change a result: seeded random scripts of views, writes, broadcasts, reductions, reads
--- and gradients show the same values as on a plain-Lua model. LUAGRAD_SPEC_ROUNDS=n runs n times as many.
+-- Laziness, `lg.jit` and `lg.checkpoint` never change a result: seeded random scripts of views, writes, broadcasts,
+-- reductions, reads and gradients show the same values as on a plain-Lua model. LUAGRAD_SPEC_ROUNDS=n runs n times as
+-- many.
 
 local DEVICE = require("spec.support.device")
 local expect = require("spec.support.expect")
@@ -28,6 +29,13 @@ describe("random scripts agree with the model", function()
         { device = "interp" },
         { device = "interp", is_stepwise = true },
         { device = "interp", is_jitted = true },
+      })
+    end)
+
+    it("under lg.checkpoint, round " .. round, function()
+      check(round * 25, 25, {
+        { device = "interp", is_checkpointed = true },
+        { device = "interp", is_checkpointed = true, is_jitted = true },
       })
     end)
 

@@ -118,7 +118,9 @@ static void add_if_computed(Context *ctx, Fields *fields, Tensor *owner) {
 /* Where the work's values are needed after it: in its results, in what it wrote to, and in its checks. */
 static Fields outputs(Context *ctx, int count, const lg_handle *const *results) {
     Fields fields = {0};
-    FOR(i, count) add_if_computed(ctx, &fields, owner_of(tensor_of(ctx, results[i])));
+    FOR(i, count)
+        if (!is_freed(results[i]->tensor))
+            add_if_computed(ctx, &fields, owner_of(tensor_of(ctx, results[i])));
     EACH(owner, ctx->checkpoint->written) add_if_computed(ctx, &fields, *owner);
     for (int i = ctx->checkpoint->first_check; ctx->recording && i < ctx->recording->checks.count; i++)
         PUSH(&ctx->scratch, fields, &ctx->recording->checks.at[i].worst);

@@ -34,10 +34,13 @@ static bool must_retry(Run *run, int status) {
 #define DIMS(...) ((int64_t[]){__VA_ARGS__})
 
 static lg_handle *descend(Run *run, const lg_handle *x, const lg_handle *w) {
+    while (must_retry(run, lg_checkpoint_begin(run->ctx))) continue;
     TENSOR(rows, lg_reshape, x, 3, DIMS(ROWS, 1, COLUMNS));
     TENSOR(products, lg_binary, OP_MUL, rows, w);
     TENSOR(sums, lg_reduce, OP_ADD, products, 4);
     TENSOR(y, lg_unary, OP_TANH, sums);
+    CALL(lg_checkpoint_keep, 1, (const lg_handle *[]){y});
+    lg_checkpoint_end(run->ctx);
     TENSOR(loss, lg_reduce, OP_ADD, y, 7);
     TENSOR(is_number, lg_binary, OP_EQ, x, x);
     CALL(lg_require, is_number, x, "%s is not a number");

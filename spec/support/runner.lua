@@ -23,10 +23,21 @@ end]]
 local PLAIN = JIT:format("fn", "t:detach():clone()")
 local JITTED = JIT:format("lg.jit(fn)", "t.requires_grad and t:detach():clone() or t")
 
+-- Puts a checkpoint around the body of each function, and around each line that makes or writes a tensor.
+local CHECKPOINTS = [[
+ local outer = jit
+function jit(fn) return outer(function(...) return lg.checkpoint(fn, ...) end) end]]
+
+local function in_checkpoint(line)
+  local name = not (line:find("function") or line:find("%.%.%.")) and line:match("^%s*([tu]%d+)")
+  return name and ("lg.checkpoint(function() %s return %s end)"):format(line, name) or line
+end
+
 local function source_of(script, way, ending)
   local lines = { ('floats = { dtype = "%s" } lg.seed(%d)'):format(script.dtype, script.seed % 4) }
-  lines[2] = way.is_jitted and JITTED or PLAIN
+  lines[2] = (way.is_jitted and JITTED or PLAIN) .. (way.is_checkpointed and CHECKPOINTS or "")
   for _, line in ipairs(script.lines) do
+    line = way.is_checkpointed and in_checkpoint(line) or line
     local name = way.is_stepwise and not line:find("return") and line:match("[tu]%d+")
     lines[#lines + 1] = name and ("%s if %s then pcall(lg.realize, %s) end"):format(line, name, name) or line
   end
@@ -133,7 +144,7 @@ local function shortened(script, way)
 end
 
 ---Raises an error, with a short program, unless the library agrees with the model.
----@param way { device: string, is_jitted: boolean?, is_stepwise: boolean? }
+---@param way { device: string, is_jitted: boolean?, is_stepwise: boolean?, is_checkpointed: boolean? }
 ---@return boolean finished false if `lg.jit` refused a backward pass on the way
 function runner.check(script, way)
   local fault, _, finished = fault_in(script, way)
