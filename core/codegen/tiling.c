@@ -10,7 +10,7 @@
 enum {
     MOST_ROWS = 8, /* each takes a register for its address */
     MOST_VECTORS = 4,
-    FMA_LATENCY = 4,
+    FEWEST_SUMS = 9,        /* that keep two units busy, at four cycles each and with some slack */
     LONGEST_K_BLOCK = 1024, /* where that is all of k; it also bounds a sum's rounding error */
     USUAL_K_BLOCK = 256,
     WIDEST_N_BLOCK = 512,
@@ -81,7 +81,7 @@ static double best_tile(const Program *p, Tiling *t, int least_vectors, int most
         for (int rows = 1; rows <= most_rows(p, vectors); rows++) {
             double tiles = (double)ceil_div(t->m.size->max, rows) *
                            (double)ceil_div(t->n.size->max, (int64_t)vectors * p->lanes);
-            double cycles = tiles * (fmax(rows * vectors / 2.0, FMA_LATENCY) + 0.1 * (rows + 2 * vectors));
+            double cycles = tiles * (fmax(rows * vectors, FEWEST_SUMS) / 2 + 0.1 * (rows + 2 * vectors));
             if (cycles >= least) continue;
             least = cycles;
             t->rows = rows;

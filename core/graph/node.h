@@ -50,6 +50,7 @@ typedef struct Graph {
     Node **buckets;
     size_t count, capacity;
     uint64_t unique; /* nodes made so far */
+    int loops;       /* over trips, numbered so far */
     Map simplified;
 } Graph;
 

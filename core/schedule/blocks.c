@@ -127,16 +127,11 @@ static Node *computed_ahead(Slicer *s, Node *tensor, const Box *box) {
 
 static bool adds_up_rows(const Cut *cut) { return size_of(cut->sum, cut->rows)->max == 1; }
 
-static Node *trip(Graph *g, int loop, TripKind kind, int64_t count) {
-    return simplify(g, MAKE(g, .op = OP_TRIP, .dtype = INDEX, .arg = {.id = loop, .min = kind},
-                            SOURCES(integer(g, count))));
-}
-
 /* Starts on a loop's body, and gives the loop's trips. */
 static void open_loop(Blocker *b, const Loop *loop, int number, Node **batch, Node **block) {
     Graph *g = b->slicer.g;
-    *batch = trip(g, number, BATCH_TRIP, loop->batch);
-    *block = trip(g, number, BLOCK_TRIP, ceil_div(loop->rows, BLOCK_ROWS));
+    *batch = trip_of(g, number, BATCH_TRIP, loop->batch);
+    *block = trip_of(g, number, BLOCK_TRIP, ceil_div(loop->rows, BLOCK_ROWS));
     Node *first = simplify(g, times(g, *block, BLOCK_ROWS));
     b->slicer = (Slicer){.g = g,
                          .first_row = first,
@@ -252,26 +247,22 @@ static Node *write_part(Slicer *s, const Cut *cut, Node *batch, Node *run, int64
     return node_make(g, write);
 }
 
-static void build_loop(Blocker *b, const Loop *loop, int number) {
+static void build_loop(Blocker *b, const Loop *loop) {
     Graph *g = b->slicer.g;
     int64_t tasks = TASKS;
     EACH(cut, loop->cuts)
         if (adds_up_rows(cut)) tasks = TASKS_THAT_ADD;
     int64_t blocks = ceil_div(loop->rows, BLOCK_ROWS), runs = min64(blocks, ceil_div(tasks, loop->batch));
     Node *batch, *block;
-    open_loop(b, loop, number, &batch, &block);
+    open_loop(b, loop, ++g->loops, &batch, &block);
     Nodes writes = {0};
     EACH(cut, loop->cuts)
         PUSH(g->arena, writes,
              write_part(&b->slicer, cut, batch, simplify(g, mod(g, block, integer(g, runs))), runs));
-    Node *all = MAKE(g, .op = OP_TUPLE, .dtype = VOID, .device = loop->scores->device, .src = writes.at,
-                     .count = writes.count);
     FOR(i, writes.count) {
         Node *sum = loop->cuts.at[i].sum,
-             *done = recipe_on(g, OP_LOOPED, writes.at[i]->shape, writes.at[i], all, NULL);
-        done->arg = loop_arg((Trips){loop->batch, blocks, runs});
-        map_put(g->arena, b->images, sum,
-                node_make(g, recipe_reduce(g, OP_ADD, node_make(g, done), sum->shape)));
+             *runs_apart = looped(g, writes.at[i], writes, (Trips){loop->batch, blocks, runs});
+        map_put(g->arena, b->images, sum, node_make(g, recipe_reduce(g, OP_ADD, runs_apart, sum->shape)));
     }
 }
 
@@ -289,6 +280,6 @@ void compute_by_blocks(Graph *g, Nodes roots, Map *images) {
     b.is_trial = false;
     for (int phase = 0, built = 0; built < b.loops.count; phase++)
         EACH(loop, b.loops)
-            if ((*loop)->phase == phase) build_loop(&b, *loop, ++built);
+            if ((*loop)->phase == phase) build_loop(&b, *loop), built++;
     EACH(root, roots) *root = image_of(&b, *root);
 }

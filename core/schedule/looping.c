@@ -1,8 +1,22 @@
-/* Makes the steps of each loop that blocks.c built into one step, whose kernel has theirs as its stages. What
- * they pass to one another moves to scratch memory, of which each thread has its own. */
+/* Loops over blocks. The steps of each become one step, whose kernel has theirs as its stages. What they pass
+ * to one another moves to scratch memory, of which each thread has its own. */
+#include "graph/shape.h"
 #include "schedule/stages.h"
 
 enum { ALIGNMENT = 64 };
+
+Node *trip_of(Graph *g, int loop, TripKind kind, int64_t count) {
+    return simplify(g, MAKE(g, .op = OP_TRIP, .dtype = INDEX, .arg = {.id = loop, .min = kind},
+                            SOURCES(integer(g, count))));
+}
+
+Node *looped(Graph *g, Node *write, Nodes writes, Trips trips) {
+    Node *all = MAKE(g, .op = OP_TUPLE, .dtype = VOID, .device = write->device, .src = writes.at,
+                     .count = writes.count);
+    Node *recipe = recipe_on(g, OP_LOOPED, write->shape, write, all, NULL);
+    recipe->arg = loop_arg(trips);
+    return node_make(g, recipe);
+}
 
 typedef struct Joiner {
     Graph *g;
@@ -50,34 +64,35 @@ static void place_outputs(Joiner *j, const Step *stage, const Group *group) {
     }
 }
 
-static Step join_stages(Joiner j, Groups groups, const Ints *steps, const Node *looped) {
+static Step join_stages(Joiner j, Groups groups, const Ints *steps, const Node *end) {
     Graph *g = j.g;
     Nodes stages = {0};
     EACH(t, *steps) place_outputs(&j, &j.plan->steps.at[*t], groups.at[*t]);
     EACH(t, *steps) PUSH(g->arena, stages, stage_kernel(&j, &j.plan->steps.at[*t]));
-    Arg arg = looped->arg;
+    Arg arg = end->arg;
     arg.value.i = j.scratch_bytes;
-    Node *kernel = MAKE(g, .op = OP_STAGES, .dtype = VOID, .device = looped->device, .arg = arg,
+    Node *kernel = MAKE(g, .op = OP_STAGES, .dtype = VOID, .device = end->device, .arg = arg,
                         .src = stages.at, .count = stages.count);
     j.step.kernel = graph_import(g->ctx->graph, kernel);
     return j.step;
 }
 
 void join_loops(Graph *g, Plan *plan, const Walk *walk, Groups groups) {
-    int count = 0, most = plan->steps.count + 1; /* each loop has a step */
-    Node **looped = NEW(g->arena, Node *, most);
-    Ints *members = NEW(g->arena, Ints, most);
+    if (!g->loops) return;
+    int count = 0;
+    Node **ends = NEW(g->arena, Node *, g->loops + 1);
+    Ints *members = NEW(g->arena, Ints, g->loops + 1);
     EACH(node, walk->nodes)
-        if ((*node)->op == OP_LOOPED) looped[(*node)->src[1]->level] = *node;
+        if ((*node)->op == OP_LOOPED) ends[(*node)->src[1]->level] = *node;
     FOR(t, groups.count) PUSH(g->arena, members[groups.at[t]->outputs.at[0].tensor->level], t);
     Joiner fresh = {.g = g, .plan = plan, .offsets = NEW(g->arena, int64_t, plan->slots.count)};
-    Step *steps = NEW(g->arena, Step, most);
+    Step *steps = NEW(g->arena, Step, groups.count);
     FOR(t, groups.count) {
         int loop = groups.at[t]->outputs.at[0].tensor->level;
         if (!loop)
             steps[count++] = plan->steps.at[t];
         else if (t == LAST(members[loop]))
-            steps[count++] = join_stages(fresh, groups, &members[loop], looped[loop]);
+            steps[count++] = join_stages(fresh, groups, &members[loop], ends[loop]);
     }
     replace_steps(g->ctx, plan, steps, count);
 }

@@ -57,6 +57,8 @@ static void add_inputs(Planner *p, const Request *request, const Walk *original,
     EACH(node, walk->nodes) {
         Node *tensor = *node;
         if (tensor->op == OP_WRITE) map_put(p->g->arena, &p->row_major, tensor->src[0], tensor);
+        if (tensor->op == OP_STORED && tensor->arg.ordered)
+            map_put(p->g->arena, &p->row_major, tensor, tensor);
         if (tensor->op != OP_BUFFER) continue;
         slot_add(p, tensor);
         Slot *slot = &LAST(p->plan->slots);
@@ -115,7 +117,11 @@ void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *ori
     EACH(root, request->roots) PUSH(g->arena, roots, map_get(&copies, *root));
     if (!traits.has_groups) compute_by_blocks(g, roots, &blocked);
     EACH(root, roots) {
-        *root = rewrite(g, traits.is_wide ? &wide_prepare_pass : &prepare_pass, *root, &prepared);
+        *root = rewrite(g,
+                        traits.is_wide      ? &wide_prepare_pass
+                        : traits.has_groups ? &prepare_pass
+                                            : &winograd_pass,
+                        *root, &prepared);
         map_put(g->arena, &p.row_major, *root, *root);
     }
     Walk walk = walk_in_running_order(g, request, original, roots);

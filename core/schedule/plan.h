@@ -2,6 +2,7 @@
  *
  *   blocks.c    attention, as loops over blocks of rows, with slices.c for their bodies
  *   prepare.c   rules on tensors, which leave only what the rest knows how to index
+ *   winograd.c  one more, for convolutions with 3 x 3 taps
  *   fusion.c    which values are stored, and by which kernel
  *   kernels.c   each kernel's expression, with indexing.c for movements and layout.c for its outputs
  *   loops.c     each kernel's loops, split, ordered and merged

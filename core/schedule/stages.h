@@ -9,10 +9,15 @@
 void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *original, Traits traits);
 
 extern const Pass prepare_pass, wide_prepare_pass;
+extern const Pass winograd_pass; /* and then prepare_pass, for a device that can run loops */
 static inline bool widens_half(const Node *x) {
     return x->op == OP_CAST && x->dtype == FLOAT32 && is_kind(x->src[0]->dtype, KIND_HALF);
 }
 
+/* A loop's body is the graph that depends on its trips, and it ends in writes. */
+Node *trip_of(Graph *g, int loop, TripKind kind, int64_t count);
+/* One of those writes, once all have been done for every trip. */
+Node *looped(Graph *g, Node *write, Nodes writes, Trips trips);
 /* Puts in place of `roots` a graph with loops. `images` gets what stands for each node, if any has changed.
  */
 void compute_by_blocks(Graph *g, Nodes roots, Map *images);
