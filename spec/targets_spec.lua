@@ -16,13 +16,14 @@ local function has(...)
   return true
 end
 
--- Kernels for a level that this machine lacks are compiled for it, and then again for this machine.
+-- Kernels for a level that this machine lacks are compiled for it, and then again for this machine. That takes clang,
+-- since gcc spends minutes on vectors that are wider than its registers.
 local function x86(level, runs_here)
   local compile = ('%s "$@" -march=%s'):format(CC, level == "v1" and "x86-64" or "x86-64-" .. level)
   return {
     name = level,
     title = runs_here and level or level .. ", on this machine's instructions",
-    compile = runs_here and compile or ('%s && %s "$@"'):format(compile, CC),
+    compile = runs_here and compile or ('%s && %s "$@"'):format(compile, exported.CLANG),
     runner_cc = "gcc",
     emulator = "",
   }
