@@ -2,6 +2,7 @@
 
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
+local system = require("spec.support.system")
 
 local function input(...)
   return lg.rand({ ... }, { device = "interp" }):realize()
@@ -87,5 +88,36 @@ describe("a changing number or offset #kernels", function()
       end
     end)
     assert.are.equal(compiles[3], compiles[6])
+  end)
+end)
+
+describe("a recording of layers with large activations", function()
+  local function gradients(x, up, down)
+    up, down = lg.nn.parameter(up), lg.nn.parameter(down)
+    local found = lg.grad(x:matmul(up):gelu({ approximate = "tanh" }):matmul(down):square():sum(), { up, down })
+    return found[1]:detach(), found[2]:detach()
+  end
+
+  it("gives the same gradients for working an activation out again", function()
+    local x, up, down = lg.realize(lg.randn(1100, 9), lg.randn(9, 251), lg.randn(251, 7))
+    local got, want =
+      { lg.jit(gradients)(x, up, down) }, { gradients(x:cast("float64"), up:cast("float64"), down:cast("float64")) }
+    expect.close(got, want, 1e-5)
+  end)
+
+  it("keeps only each activation's input", function()
+    local output = system.run_lua([[
+      lg.configure({ device = "null" })
+      local layers = {}
+      for i = 1, 20 do
+        layers[i] = lg.nn.Sequential({ lg.nn.Linear(8, 1024), lg.silu, lg.nn.Linear(1024, 8) })
+      end
+      local model = lg.nn.Sequential(layers)
+      lg.jit(function(x)
+        model(x):sum():backward()
+      end)(lg.ones(4096, 8):realize())
+      io.write(lg.stats().peak_bytes / (4096 * 1024 * 4))
+    ]])
+    assert.is_true(tonumber(output) < 24, output)
   end)
 end)

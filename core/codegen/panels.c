@@ -86,12 +86,27 @@ static Node *packed_b_at(const Contraction *c, Node *k, Node *column) {
                 c->packed_b);
 }
 
-static void pack_vector(Contraction *c, Node *k, const Stretch *s) {
+/* A block's short pieces of far-apart rows give the processor nothing to go by. */
+static void fetch_ahead(const Contraction *c, Node *column) {
+    enum { ROWS_AHEAD = 6, FAR_BYTES = 512 };
+    int64_t stride;
+    Node *load = widest_load(c->g, c->t.b, UINT64_MAX), *last = c->t.k->src[c->t.k->count - 1];
+    if (!load || !stride_along(c->g, load->src[0], last, &stride) ||
+        stride * dtypes[load->dtype].bytes < FAR_BYTES)
+        return;
+    Node *index = along(c->g, at_k(c, load->src[0]), &c->t.n, add(c->g, c->n_start, column));
+    program_prefetch(c->p, load, plus(c->g, index, ROWS_AHEAD * stride));
+}
+
+static void pack_vectors(Contraction *c, Node *k, const Stretch *s) {
     Graph *g = c->g;
     Node *column = fresh_range(g, c->kernel, c->columns);
-    Node *both =
-        in_stretch(c->p, tuple(g, 2, (Node *[]){packed_b_at(c, k, column), b_at(c, column)}), column, s, 0);
-    program_put(c->p, SCRATCH, both->src[0], both->src[1], NULL, false);
+    Node *all =
+        across_stretch(c->p, tuple(g, 2, (Node *[]){packed_b_at(c, k, column), b_at(c, column)}), column, s);
+    for (int v = 0; v < s->vectors && s->vectors > 1; v += 2)
+        fetch_ahead(c, plus(g, s->first, (int64_t)v * c->p->lanes));
+    program_compute_abreast(c->p, all);
+    FOR(i, s->vectors) program_put(c->p, SCRATCH, all->src[i]->src[0], all->src[i]->src[1], NULL, false);
 }
 
 /* Loads a vector along k for each of a vector's columns, and turns the square. Gives how many positions of k
@@ -125,18 +140,18 @@ void pack_b(Contraction *c) {
     Node *load = widest_load(g, c->t.b, UINT64_MAX), *count;
     if (load && average_stride(g, load->src[0], LAST(c->t.n.loops)) <= 1) {
         Node *k = open_k(c);
-        EACH_STRETCH(s, p, c->columns, 1) pack_vector(c, k, &s);
+        EACH_STRETCH(s, p, c->columns, vectors_abreast(p, c->t.b, LAST(c->t.n.loops))) pack_vectors(c, k, &s);
         close_k(c);
     } else if ((count = pack_squares(c))) {
         Node *left = simplify(g, mod(g, count, integer(g, p->lanes)));
         if (is_integer(left, 0)) return;
         Node *k = add(g, sub(g, count, left), program_loop(p, left));
         flatten_k(c, k);
-        EACH_STRETCH(s, p, c->columns, 1) pack_vector(c, k, &s);
+        EACH_STRETCH(s, p, c->columns, 1) pack_vectors(c, k, &s);
         program_close(p);
     } else {
         EACH_STRETCH(s, p, c->columns, 1) {
-            pack_vector(c, open_k(c), &s);
+            pack_vectors(c, open_k(c), &s);
             close_k(c);
         }
     }

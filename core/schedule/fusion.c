@@ -4,225 +4,22 @@
  * movements below it, so that on reaching a tensor we know every place where it is read, and so how often it
  * would be computed if it were not stored. A value is computed inside the deepest loop that its place depends
  * on; that is how the reductions of a softmax come to share one kernel, once for each row. */
-#include "schedule/stages.h"
+#include "schedule/fusion.h"
 
 #include <math.h>
 
 enum {
-    /* In simple instructions */
-    LOAD_COST = 4,
-    STORE_COST = 8,
-    KERNEL_COST = 500,
-    CACHED_BYTES = 1 << 20, /* a larger tensor costs several times as much to load or store */
-    MEMORY_FACTOR = 3,
     SMALL_WORK = 1 << 15, /* not worth a second thread */
     ENOUGH_ROWS = 8,      /* to keep the threads busy */
     ENOUGH_WIDE_ROWS = 64,
     /* Limits that keep each kernel quick to compile, and all that recurses over one shallow */
-    MOST_USES = 16,
     MOST_FUSED = 400,
     COST_PER_LINE = 4,
     MOST_OUTPUTS = 8,
+    LONGEST_RECOMPUTED = 64,
     MOST_FUSED_LOOPS = 40,
-    MOST_MOVEMENTS = 64,
     SPARE_ARGUMENTS = 12, /* for the first output, and for one more op with the offsets of its operands */
 };
-
-typedef struct Kernel {
-    Group group;
-    int position; /* of its first output */
-    int fused, loop_count;
-    int arguments; /* at most, if nothing more is fused */
-    bool reduces, contracts;
-    /* For each loop: how often its body runs, and how many of those runs are independent. */
-    double runs[MAX_LOOPS], width[MAX_LOOPS];
-} Kernel;
-
-typedef struct Use {
-    Kernel *kernel;
-    Place place;
-    Node *key;
-    bool partial;  /* it may skip elements, or meet one twice in the same loops */
-    bool windowed; /* it is under overlapping windows */
-    bool operand;  /* it feeds a contraction */
-} Use;
-
-typedef struct Info {
-    int readers, movements;
-    double work; /* to compute one element from what is likely to be stored; infinite for a reduction */
-    const Node *origin; /* a stored tensor that this work loads, in the same order */
-    bool is_epilogue;   /* it is all that reads a contraction, by way of element-wise work */
-    bool inexact;       /* its last bits depend on how it is computed */
-    bool is_place;      /* a view of a hole, which says where a write goes and has no value */
-    bool reads_memory;  /* or reduces, unlike a mask or random numbers */
-    bool must_store;
-    bool unlisted; /* it has uses besides those in the list */
-    LIST(Use) uses;
-} Info;
-
-typedef struct Fusion {
-    Graph *g;
-    const Walk *walk;
-    Info *infos;
-    Groups groups;
-    Traits traits;
-} Fusion;
-
-static Info *info_of(const Fusion *f, const Node *tensor) {
-    return &f->infos[walk_position(f->walk, tensor)];
-}
-
-static bool has_own_dim(const Node *reduce, const Node *operand, const Node *other) {
-    FOR(i, ndim(reduce))
-        if (size_of(reduce, i)->max > 1 && size_of(operand, i)->max > 1 && size_of(other, i)->max == 1)
-            return true;
-    return false;
-}
-
-bool is_contraction(const Node *tensor) {
-    if (tensor->op != OP_REDUCE || tensor->arg.combine != OP_ADD || !is_kind(tensor->dtype, FLOATS))
-        return false;
-    const Node *product = tensor->src[0];
-    if (product->op != OP_MUL || product->src[0]->op != OP_EXPAND || product->src[1]->op != OP_EXPAND)
-        return false;
-    const Node *a = product->src[0]->src[0], *b = product->src[1]->src[0];
-    return has_own_dim(tensor, a, b) && has_own_dim(tensor, b, a);
-}
-
-int ordered_dim(const Node *tensor) {
-    if (tensor->op == OP_WRITE && tensor->src[2]->op == OP_GATHER) return tensor->src[2]->arg.id;
-    return tensor->op == OP_SCAN || tensor->op == OP_ARGSORT ? tensor->arg.id : NONE;
-}
-
-static bool needs_own_kernel(const Node *tensor) {
-    return tensor->op == OP_WRITE || tensor->op == OP_STORED || ordered_dim(tensor) != NONE;
-}
-
-/* Estimates, from the leaves up */
-
-static double distance_of(const Node *tensor) {
-    return byte_count(tensor) > CACHED_BYTES ? MEMORY_FACTOR : 1;
-}
-static double load_cost(const Node *tensor) { return LOAD_COST * distance_of(tensor); }
-
-static bool cheaper_to_recompute(const Node *tensor, double work, double evaluations) {
-    double count = (double)numel(tensor), load = evaluations > MOST_USES * count ? 1 : load_cost(tensor);
-    if (evaluations <= count) return true;
-    return isfinite(work) &&
-           evaluations * (work - load) <= count * (work + STORE_COST * distance_of(tensor)) + KERNEL_COST;
-}
-
-static bool is_likely_stored(const Fusion *f, const Node *tensor) {
-    const Info *info = info_of(f, tensor);
-    return info->must_store ||
-           !cheaper_to_recompute(tensor, info->work, (double)info->readers * (double)numel(tensor));
-}
-
-static void add_source(const Fusion *f, Info *info, const Node *source) {
-    const Info *from = info_of(f, source);
-    bool is_stored = is_likely_stored(f, source);
-    const Node *origin = is_stored ? source : from->origin;
-    info->work += is_stored ? load_cost(source) : from->work;
-    info->is_epilogue |= !is_stored && from->is_epilogue;
-    if (origin && origin == info->origin) info->work -= load_cost(origin); /* a formula loads it once */
-    if (origin) info->origin = origin;
-}
-
-static void estimate(const Fusion *f, const Node *tensor) {
-    Info *info = info_of(f, tensor);
-    switch (tensor->op) {
-    case OP_BUFFER: info->work = load_cost(info->origin = tensor); return;
-    case OP_REDUCE:
-        info->work = INFINITY;
-        info->is_epilogue = is_contraction(tensor);
-        return;
-    case OP_EXPAND: info->work = 1; return; /* hoisted out of a loop, or read from something small */
-    case OP_WINDOW: info->work = LOAD_COST; return;
-    default: info->work = ops[tensor->op].cost;
-    }
-    FOR(i, tensor->count)
-        if (tensor->src[i]->shape && (!i || tensor->src[i] != tensor->src[0]))
-            add_source(f, info, tensor->src[i]);
-    if (op_is(tensor->op, MOVEMENT) && tensor->op != OP_RESHAPE)
-        info->origin = NULL, info->is_epilogue = false;
-}
-
-static void store_whole(Fusion *f, const Node *tensor) {
-    info_of(f, tensor)->must_store = info_of(f, tensor)->unlisted = true;
-}
-
-/* A gather reads at positions that only the data can tell, so there is no place to push into its source. */
-static void store_for_lookup(Fusion *f, Node *tensor) {
-    for (; op_is(tensor->op, MOVEMENT); tensor = tensor->src[0]) info_of(f, tensor)->unlisted = true;
-    if (tensor->count) store_whole(f, tensor);
-}
-
-/* Only the last step of a write's view has the write's own loops. */
-static void store_inner_positions(Fusion *f, const Node *view) {
-    for (; view->count; view = view->src[0])
-        if (view->src[0]->op == OP_GATHER) store_for_lookup(f, view->src[0]->src[1]);
-}
-
-/* Costs are reckoned for one trip, so what a loop takes from the rest of the graph would be computed on each.
- */
-static void store_ahead_of_loop(Fusion *f, const Node *tensor) {
-    FOR(i, tensor->count)
-        if (!tensor->src[i]->level && info_of(f, tensor->src[i])->reads_memory)
-            store_for_lookup(f, tensor->src[i]);
-}
-
-/* Stores a tensor, or what it is a view of, at its own turn, so that what it is made from can die then. */
-static void store_in_turn(Fusion *f, Node *tensor) {
-    while (op_is(tensor->op, MOVEMENT) && tensor->op != OP_SHRINK && !info_of(f, tensor)->must_store)
-        tensor = tensor->src[0];
-    if (under_movements(tensor)->count) store_whole(f, tensor);
-}
-
-/* A later plan may look for a maximum among the values that it was taken from, as its gradient does. Computed
- * again, by another tier or in another order, a function or a sum could differ in its last bit and never
- * match. */
-static void store_under_extremes(Fusion *f) {
-    EACH(node, f->walk->nodes) {
-        Node *n = *node;
-        bool combines = n->op == OP_REDUCE || n->op == OP_SCAN;
-        bool is_extreme = combines && (n->arg.combine == OP_MAX || n->arg.combine == OP_MIN);
-        if (is_extreme && info_of(f, n->src[0])->inexact) {
-            info_of(f, under_movements(n->src[0]))->must_store = true;
-            continue;
-        }
-        bool *inexact = &info_of(f, n)->inexact;
-        *inexact = is_float(n->dtype) && ((combines && !is_extreme) || ops[n->op].cost >= ops[OP_EXP].cost);
-        FOR(i, n->count) *inexact |= info_of(f, n->src[i])->inexact;
-    }
-}
-
-static void survey(Fusion *f) {
-    EACH(node, f->walk->nodes) {
-        Node *n = *node;
-        FOR(i, n->count) info_of(f, n->src[i])->readers += !i || n->src[i] != n->src[0];
-        info_of(f, n)->is_place = n->op == OP_HOLE || (n->count && info_of(f, n->src[0])->is_place);
-        if (n->op == OP_GATHER && !info_of(f, n)->is_place) store_for_lookup(f, n->src[0]);
-        if (n->op == OP_WRITE) store_inner_positions(f, n->src[2]);
-        if (n->op == OP_WRITE && n->src[0]->op != OP_EMPTY) store_whole(f, n->src[0]);
-        info_of(f, n)->reads_memory = n->op == OP_BUFFER || n->op == OP_REDUCE;
-        FOR(i, n->count) info_of(f, n)->reads_memory |= info_of(f, n->src[i])->reads_memory;
-        if (n->level && n->shape && n->op != OP_WRITE) store_ahead_of_loop(f, n);
-        if (n->op == OP_AFTER) store_in_turn(f, n->src[0]);
-        FOR(i, n->op == OP_AFTER ? n->src[1]->count : 0) store_in_turn(f, n->src[1]->src[i]);
-        if (needs_own_kernel(n)) info_of(f, n)->must_store = true;
-    }
-    EACH(node, f->walk->nodes) {
-        Node *n = *node;
-        Info *info = info_of(f, n);
-        if (!n->shape) continue;
-        estimate(f, n);
-        if (!op_is(n->op, MOVEMENT) || info->is_place) continue;
-        info->movements = info_of(f, n->src[0])->movements + 1;
-        if (info->movements < MOST_MOVEMENTS || numel(n) > numel(n->src[0])) continue;
-        info->must_store = true;
-        info->movements = 0;
-    }
-}
 
 /* Uses, from the roots down */
 
@@ -416,6 +213,39 @@ static int channels_of(const Fusion *f, const Node *tensor, const Info *info) {
     return NONE;
 }
 
+/* The one tensor that a short element-wise formula is of, or NULL. `budget` is for the work, term by term. */
+static Node *argument_of(const Fusion *f, Node *tensor, int *budget) {
+    if (!op_is(tensor->op, ELEMENTWISE) || !isfinite(info_of(f, tensor)->work)) return tensor;
+    Node *argument = NULL;
+    *budget -= 1 + ops[tensor->op].cost;
+    FOR(i, tensor->count) {
+        if (is_const(tensor->src[i])) continue;
+        Node *found = *budget > 0 ? argument_of(f, tensor->src[i], budget) : NULL;
+        if (!found || (argument && found != argument)) return NULL;
+        argument = found;
+    }
+    return argument;
+}
+
+/* An activation would be kept for its layer's gradient, and so would its input. Where that is so, the later
+ * contraction works the activation out again as it packs it. */
+static void recompute_when_packing(Fusion *f, Node *tensor, Info *info) {
+    if (!f->replayed || f->traits.has_groups || info->must_store || info->uses.count != 2) return;
+    Use *late = &info->uses.at[info->uses.at[1].kernel->position > info->uses.at[0].kernel->position];
+    Use *early = &info->uses.at[late == info->uses.at];
+    if (!late->operand || late->partial || late->kernel == early->kernel || !is_too_large_for_cache(tensor))
+        return;
+    Node *argument = argument_of(f, tensor, &(int){LONGEST_RECOMPUTED});
+    if (!argument || argument == tensor) return;
+    bool is_kept = false;
+    EACH(use, info_of(f, argument)->uses) is_kept |= use->kernel->position >= late->kernel->position;
+    if (!is_kept) return;
+    PUSH(f->g->arena, late->kernel->group.recomputed, tensor);
+    read_tensor(f, argument, *late);
+    info->uses.at[0] = *early;
+    info->uses.count = 1;
+}
+
 static Use start_kernel(Fusion *f, Node *tensor) {
     Kernel *kernel = NEW(f->g->arena, Kernel, 1);
     Nodes *loops = &kernel->group.loops;
@@ -439,6 +269,7 @@ static void decide(Fusion *f, Node *tensor) {
         }
         return;
     }
+    recompute_when_packing(f, tensor, info);
     const Use *shared = use_to_store_at(f, tensor, info);
     Use use = shared ? *shared : start_kernel(f, tensor);
     PUSH(f->g->arena, use.kernel->group.outputs,
@@ -447,9 +278,12 @@ static void decide(Fusion *f, Node *tensor) {
 }
 
 Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed, Traits traits) {
-    Fusion f = {.g = g, .traits = traits, .walk = walk, .infos = NEW(g->arena, Info, walk->nodes.count)};
+    Fusion f = {.g = g,
+                .traits = traits,
+                .replayed = replayed,
+                .walk = walk,
+                .infos = NEW(g->arena, Info, walk->nodes.count)};
     EACH(root, roots) info_of(&f, *root)->must_store = true;
-    if (!replayed) store_under_extremes(&f);
     survey(&f);
     for (int i = walk->nodes.count; i--;) {
         Node *tensor = walk->nodes.at[i];

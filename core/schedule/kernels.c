@@ -6,6 +6,7 @@ typedef struct Builder {
     Graph *g;
     Step step;
     Map values; /* by place_key */
+    Nodes recomputed;
     int next_loop;
 } Builder;
 
@@ -106,6 +107,8 @@ static Node *value_at(Builder *b, Node *tensor, Place place) {
     Node *key = place_key(b->g, tensor, &place), *value = map_get(&b->values, key);
     if (value) return value;
     int slot = slot_of(b->p, tensor);
+    EACH(other, b->recomputed)
+        if (*other == tensor) slot = NONE;
     value = slot == NONE ? compute(b, tensor, &place) : load(b, tensor, slot, &place);
     map_put(b->g->arena, &b->values, key, value);
     return value;
@@ -169,7 +172,11 @@ static Node *finished(Planner *p, Node *kernel) {
 void kernel_add(Planner *p, const Group *group) {
     Graph *g = p->g;
     int count = group->outputs.count;
-    Builder b = {.p = p, .g = g, .step.outputs = count, .next_loop = group->loops.count};
+    Builder b = {.p = p,
+                 .g = g,
+                 .step.outputs = count,
+                 .recomputed = group->recomputed,
+                 .next_loop = group->loops.count};
     Node **stores = NEW(g->arena, Node *, count);
     FOR(i, count) PUSH(&p->plan->arena, b.step.slots, NONE);
     FOR(i, count) {

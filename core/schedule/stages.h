@@ -50,6 +50,7 @@ typedef struct Output {
 typedef struct Group {
     LIST(Output) outputs;
     Nodes loops;
+    Nodes recomputed; /* stored for other kernels, but not to be loaded by this one */
 } Group;
 
 typedef LIST(Group *) Groups;
