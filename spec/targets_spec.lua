@@ -24,8 +24,6 @@ local function x86(level, runs_here)
     name = level,
     title = runs_here and level or level .. ", on this machine's instructions",
     compile = runs_here and compile or ('%s && %s "$@"'):format(compile, exported.CLANG),
-    runner_cc = "gcc",
-    emulator = "",
   }
 end
 
@@ -35,7 +33,6 @@ local NEON = {
   compile = 'for word; do shift; case $word in -m*) ;; *) set -- "$@" "$word" ;; esac; done\n'
     .. (CC:find("clang") and CC .. " --target=aarch64-linux-gnu" or CROSS_GCC)
     .. ' "$@"',
-  runner_cc = CROSS_GCC,
   emulator = "qemu-aarch64 -L /usr/aarch64-linux-gnu",
 }
 
@@ -59,10 +56,15 @@ describe("kernels are right #kernels #unsanitized", function()
         assert.are.equal(0, status, output)
       end
       system.write(folder .. "/cc", "#!/bin/sh\n" .. target.compile .. "\n")
-      run("chmod +x %s/cc && %s spec/targets/runner.c -o %s/runner -ldl", folder, target.runner_cc, folder)
+      run("chmod +x %s/cc", folder)
+      local runner = system.BUILD .. "/bin/targets_runner"
+      if target.emulator then
+        run("%s spec/targets/runner.c -o %s/runner -ldl", CROSS_GCC, folder)
+        runner = ("%s %s/runner"):format(target.emulator, folder)
+      end
       local luajit = table.concat({
         ("TARGET_NAME=%s TARGET_CC=%s/cc"):format(target.name, folder),
-        ("TARGET_RUNNER='%s %s/runner'"):format(target.emulator, folder),
+        "TARGET_RUNNER=" .. system.quote(runner),
         ("LUAGRAD_DEVICE=target LUAGRAD_LIBRARY=%s/lib/libtargets.so"):format(system.BUILD),
         ("LUA_PATH=%s luajit"):format(system.quote(package.path)),
       }, " ")

@@ -132,7 +132,8 @@ static const char *selection(Renderer *r, const Node *n, const char *mask, const
 
 /* Only at the two ends of the buffer does it come to a load for each lane. */
 static const char *masked_load(Renderer *r, const Node *n) {
-    const char *mask = render_name(r, n->src[1]), *index = render_name(r, n->src[0]), *elements[MOST_LANES];
+    const char *mask = render_name(r, n->src[1]), *index = render_name(r, n->src[0]);
+    const char *elements[MOST_LANES] = {0};
     const char *zero = as_element(r, n->dtype, "0"),
                *start = render_address(r, n->arg.id, n->dtype, integer(r->p->g, 0));
     FOR(lane, r->p->lanes)
