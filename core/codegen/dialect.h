@@ -12,7 +12,8 @@
  *   SORT(pairs, n, member, team)  see program_sort
  *   for a CPU, LIKELY(condition)
  *   with `for_processors`, these, whose `plain` is the same thing said without them:
- *     EXTREME(t, min or max, kind, a, b, plain), LOAD_SOME(t, p, n, plain), STORE_SOME(t, p, n, v, plain)
+ *     EXTREME(t, min or max, kind, mask, a, b, plain)
+ *     LOAD_SOME(t, p, n, plain), STORE_SOME(t, p, n, v, plain)
  *   for a target that converts float16, WIDEN(h), NARROW(x), VWIDEN(h) and VNARROW(x)
  *   for groups of threads, BARRIER
  *   for tensor cores, the functions fragment, transposed_fragment, mma_DTYPE<half> and mma_row

@@ -204,11 +204,11 @@ static const char *extreme_of(const Node *choice) {
 }
 
 static const char *where(Renderer *r, const Node *n, const char *const *x) {
-    const char *extreme = n->vector && r->dialect->for_processors ? extreme_of(n) : NULL;
+    const char *extreme = r->dialect->for_processors ? extreme_of(n) : NULL;
     const char *plain = selection(r, n, x[0], x[1], x[2]), *kind = n->dtype == FLOAT32 ? "s" : "d";
-    return extreme ? FORMAT("EXTREME(%s, %s, %s, %s, %s, %s)", render_type_of(r, n), extreme, kind, x[1],
-                            x[2], plain)
-                   : plain;
+    if (!extreme) return plain;
+    return FORMAT("EXTREME(%s, %s, %s, %s, %s, %s, %s)", render_type_of(r, n), extreme, kind, x[0], x[1],
+                  x[2], plain);
 }
 
 /* Lane by lane even where there is a vector function, which might round in another way. */

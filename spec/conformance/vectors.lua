@@ -43,7 +43,8 @@ case("extremes of NaN and of zeros", function()
   local values = lg.tensor({ 0 / 0, -1 / 0, -2, -1 / math.huge, 0, 1e-40, 3, 1 / 0 })
   local x, y = values:reshape(8, 1):expand(8, 8):flatten():clone(), lg.cat({ values, values }):tile({ 4 }):clone()
   local rows = lg.where(input(9, 70):eq(4):logical_and(input(9, 1):gt(0)), 0 / 0, input(9, 70))
-  return { 1 / x:maximum(y), 1 / x:minimum(y), 1 / x:relu(), x:clamp(-1, 2), rows:max(2), rows:min(1) }
+  local alone = 1 / lg.tensor({ -1 / math.huge }):relu()
+  return { 1 / x:maximum(y), 1 / x:minimum(y), 1 / x:relu(), alone, x:clamp(-1, 2), rows:max(2), rows:min(1) }
 end)
 
 case("every half, and the floats halfway between them", function()
