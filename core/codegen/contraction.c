@@ -44,6 +44,7 @@ static void sum_tile(Contraction *c, Node *first_row, Node *result_row, Node *ti
 
     Node *k;
     int loops = open_tile_k(c, &k);
+    if (c->t.unrolls) program_unroll(p);
     multiply(c, sums, k, first_row, tile, column);
     FOR(i, loops) program_close(p);
 

@@ -172,7 +172,7 @@ const Dialect gnu_dialect = {
     .param = "((const $ *)scalars)[#]",
     .scratch = "char *scratch = worker->scratch;",
     .tasks = "for (i64 $; ($ = worker->next(worker)) >= 0;) {",
-    .unroll = "",
+    .unroll = "_Pragma(\"GCC unroll 4\") ",
     .prefetch = "__builtin_prefetch($);",
     .vector_start = "($){",
     .vector_end = "}",

@@ -131,9 +131,11 @@ Node *program_loop(Program *p, Node *size) {
     return simplify(p->g, trip);
 }
 
+void program_unroll(Program *p) { LAST(p->scopes)->statement.unrolled = true; }
+
 Node *program_unrolled_loop(Program *p, int64_t size) {
     Node *trip = program_loop(p, integer(p->g, size));
-    LAST(p->scopes)->statement.unrolled = true;
+    program_unroll(p);
     return trip;
 }
 

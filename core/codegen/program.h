@@ -81,6 +81,8 @@ Node *program_loop(Program *p, Node *size);
 Node *program_unrolled_loop(Program *p, int64_t size);
 void program_if(Program *p, Node *condition);
 void program_close(Program *p);
+/* Asks for the open loop to be unrolled: wholly on a GPU, and a few times on a CPU. */
+void program_unroll(Program *p);
 /* Opens a block for one of several kernels that a task runs. No load leaves it, and tasks inside it are a
  * plain loop. Returns how many blocks were open before. */
 int program_stage(Program *p);

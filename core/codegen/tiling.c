@@ -176,11 +176,15 @@ static void choose_blocks(Program *p, Tiling *t, int bytes) {
                                 : even_block(m, max64(room / t->n_block, ROWS_PER_PACKING), t->rows);
 }
 
+static double work_of(const Tiling *t) {
+    return (double)t->batch.size->max * (double)t->m.size->max * (double)t->n.size->max * nest_volume(t->k);
+}
+
 /* Halving n reads a twice. Halving m packs b twice, or with one block of k, at most once for each thread. */
 static void share_out(Program *p, Tiling *t) {
     int64_t m = t->m.size->max, n = t->n.size->max, width = (int64_t)t->vectors * p->lanes;
     int64_t threads = p->target->threads ? p->target->threads : USUAL_THREADS;
-    int64_t worth = tasks_for(p, (double)t->batch.size->max * (double)m * (double)n * nest_volume(t->k) / 4);
+    int64_t worth = tasks_for(p, work_of(t) / 4);
     bool rows_are_free = !t->packs_b || (t->one_k_block && m >= ROWS_PER_PACKING * threads);
     int64_t wanted = min64(worth, threads == 1 ? 1 : threads * (rows_are_free ? 16 : 4));
     wanted = choose_scaled(p, "tasks", wanted, 1, INT_MAX);
@@ -237,6 +241,14 @@ static bool should_tabulate_k(Program *p, const Tiling *t) {
     return choose_whether(p, "tabulates_k", trips(t->k->src[t->k->count - 1]) <= SHORT_LOOP);
 }
 
+/* It saves a few parts in a hundred, most where a core runs two threads, and takes longer to compile. */
+static bool should_unroll(Program *p, const Tiling *t) {
+    enum { LEAST_WORK = 1 << 24, SHORTEST_LOOP = 32 };
+    int64_t length = t->tabulates_k ? t->k_block : min64(t->k_block, trips(t->k->src[t->k->count - 1]));
+    return !p->target->group_threads &&
+           choose_whether(p, "unrolled", work_of(t) >= LEAST_WORK && length >= SHORTEST_LOOP);
+}
+
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     Tiling t = tiling_orient(p->g, kernel, sum, 0), other = tiling_orient(p->g, kernel, sum, 1);
     consider_turning(p, &t, kernel);
@@ -248,6 +260,7 @@ Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     share_out(p, &t);
     choose_packing_of_a(p, &t);
     t.tabulates_k = should_tabulate_k(p, &t);
+    t.unrolls = should_unroll(p, &t);
     return t;
 }
 

@@ -73,15 +73,18 @@ static Node *weights_at_points(const Convolution *c) {
     return PERMUTED(g, reshaped(g, OP_RESHAPE, points, SIZES(g, 16, 1, c->channels, c->outputs)), 0, 1, 3, 2);
 }
 
-/* {16, rows of tiles, across, channels} */
-static Node *input_tiles(const Convolution *c) {
+/* {16, rows of tiles, across, channels}, for a block of images and rows. */
+static Node *input_tiles(const Convolution *c, const Box *tiles) {
     Graph *g = c->g;
+    int64_t images = tiles->size[0]->max, rows = tiles->size[1]->max;
     Node *even = SIZES(g, c->images, c->channels, 2 * c->down + 2, 2 * c->across + 2);
-    Node *padded = node_make(g, recipe_on(g, OP_PAD, even, c->input, SIZES(g, 0, 0, 0, 0), NULL));
-    Node *x = PERMUTED(g, in_row_major(g, PERMUTED(g, padded, 0, 2, 3, 1)), 0, 3, 1, 2);
+    Node *x = node_make(g, recipe_on(g, OP_PAD, even, c->input, SIZES(g, 0, 0, 0, 0), NULL));
+    x = part_along(g, x, 0, tiles->start[0], tiles->size[0]);
+    x = part_along(g, x, 2, simplify(g, times(g, tiles->start[1], 2)), integer(g, 2 * rows + 2));
+    x = PERMUTED(g, in_row_major(g, PERMUTED(g, x, 0, 2, 3, 1)), 0, 3, 1, 2);
     x = node_make(g, recipe_window(g, x, SIZES(g, 4, 4), SIZES(g, 2, 2), SIZES(g, 1, 1)));
     return reshaped(g, OP_RESHAPE, PERMUTED(g, x, 4, 5, 0, 2, 3, 1),
-                    SIZES(g, 16, c->images * c->down, c->across, c->channels));
+                    SIZES(g, 16, images * rows, c->across, c->channels));
 }
 
 static Node *input_at_points(Graph *g, Node *tiles) {
@@ -111,31 +114,44 @@ static Node *sum_over_channels(const Convolution *c, Node *u, Node *v) {
     return reshaped(g, OP_RESHAPE, sums, tuple(g, 5, (Node *[]){four, four, rows, across, outputs}));
 }
 
-/* {rows, 2, across, 2, outputs} */
+/* {rows, 2, across, 2, outputs, 1, 1} */
 static Node *results_of(Graph *g, Node *m) {
     Node *x = node_make(
         g, recipe_window(g, PERMUTED(g, m, 2, 3, 4, 0, 1), SIZES(g, 3, 3), SIZES(g, 1, 1), SIZES(g, 1, 1)));
     x = PERMUTED(g, x, 0, 3, 1, 4, 2, 5, 6);
     Node *terms = FORMULA(g, "where((i == 2) == (j == 2), x, -x)", .x = x, .i = positions(g, x, x->shape, 5),
                           .j = positions(g, x, x->shape, 6));
-    Node *sums = node_make(g, recipe_reduce(g, OP_ADD, terms, shape_reduced(g, x->shape, 1 << 5 | 1 << 6)));
-    return reshaped(g, OP_RESHAPE, sums, tuple(g, 5, sums->shape->src));
+    return node_make(g, recipe_reduce(g, OP_ADD, terms, shape_reduced(g, x->shape, 1 << 5 | 1 << 6)));
+}
+
+/* Cuts a dim into even blocks of at most `most`, and gives their number. The last overlaps the one before it
+ * rather than be short: both write the same bits. */
+static int64_t cut_dim(Graph *g, Box *box, int dim, int64_t most, TripKind kind) {
+    int64_t size = box->size[dim]->max, blocks = ceil_div(size, max64(most, 1)),
+            length = ceil_div(size, blocks);
+    Node *start = times(g, trip_of(g, g->loops, kind, blocks), length);
+    box->start[dim] = simplify(g, binary(g, OP_MIN, start, integer(g, size - length)));
+    box->size[dim] = integer(g, length);
+    return blocks;
 }
 
 /* {images, outputs, height, width} */
 static Node *convolve(const Convolution *c) {
     Graph *g = c->g;
-    int64_t all_rows = c->images * c->down,
-            rows = min64(ceil_div(TILES_PER_BLOCK, c->across), all_rows / FEWEST_BLOCKS);
-    Trips trips = {.batch = 1, .blocks = ceil_div(all_rows, rows), .runs = ceil_div(all_rows, rows)};
-    Node *first = simplify(g, times(g, trip_of(g, ++g->loops, BLOCK_TRIP, trips.blocks), rows));
-    Node *count = simplify(g, piece_length(g, integer(g, all_rows), rows, first));
-    Node *v = input_at_points(g, part_along(g, input_tiles(c), 1, first, count));
-    Node *part = results_of(g, sum_over_channels(c, weights_at_points(c), v)), like = *part;
-    like.shape = shape_with(g, part->shape, 0, integer(g, all_rows));
-    Node *view = part_along(g, leaf_like(g, OP_HOLE, &like, (Arg){0}), 0, first, count);
-    Node *write =
-        node_make(g, recipe_on(g, OP_WRITE, like.shape, leaf_like(g, OP_EMPTY, &like, (Arg){0}), part, view));
+    Node like = {.dtype = FLOAT32,
+                 .device = c->input->device,
+                 .shape = SIZES(g, c->images, c->down, 2, c->across, 2, c->outputs)};
+    int64_t rows = min64(ceil_div(TILES_PER_BLOCK, c->across), c->images * c->down / FEWEST_BLOCKS);
+    Box block = whole_box(g, &like);
+    g->loops++;
+    Trips trips = {.batch = cut_dim(g, &block, 0, rows / c->down, BATCH_TRIP),
+                   .blocks = cut_dim(g, &block, 1, rows, BLOCK_TRIP)};
+    trips.runs = trips.blocks;
+    Node *part =
+        results_of(g, sum_over_channels(c, weights_at_points(c), input_at_points(g, input_tiles(c, &block))));
+    Node *view = shrink_to(g, leaf_like(g, OP_HOLE, &like, (Arg){0}), &block);
+    Node *write = node_make(g, recipe_on(g, OP_WRITE, like.shape, leaf_like(g, OP_EMPTY, &like, (Arg){0}),
+                                         reshaped(g, OP_RESHAPE, part, view->shape), view));
     Node *y = looped(g, write, (Nodes){&write, 1, 1}, trips);
     y = PERMUTED(g, reshaped(g, OP_RESHAPE, y, SIZES(g, c->images, 2 * c->down, 2 * c->across, c->outputs)),
                  0, 3, 1, 2);
