@@ -37,8 +37,8 @@ test:
 	@$(call need,$(TEST_PACKAGES) $(DATA_PACKAGES))
 	@$(call configure,$(BUILD),-DLUAGRAD_TESTS=ON)
 	@cmake --build $(BUILD)
-	cd $(BUILD) && ctest --output-on-failure
-	busted --lua=luajit
+	cd $(BUILD) && ctest --output-on-failure --parallel "$$(nproc)"
+	tools/run-specs
 
 conformance:
 	@$(if $(DEVICE),,$(error name a device, as in: make conformance DEVICE=cl))

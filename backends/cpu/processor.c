@@ -9,6 +9,9 @@
 
 #include <cpuid.h>
 
+/* Stores that pass the caches by have been measured only on AMD's. */
+static bool streams_well(void) { return __builtin_cpu_is("amd"); }
+
 static Target vector_unit(void) {
     int bytes = __builtin_cpu_supports("avx512f") ? 64 : __builtin_cpu_supports("avx2") ? 32 : 16;
     return (Target){.vector_bytes = bytes,
@@ -29,6 +32,8 @@ Digest digest_processor(Digest before) {
 }
 
 #else
+
+static bool streams_well(void) { return false; }
 
 #if defined(__aarch64__)
 static Target vector_unit(void) { return neon_target; }
@@ -53,5 +58,6 @@ Target cpu_target(void) {
     Target target = vector_unit();
     target.l1_bytes = cache_bytes(1, 32 << 10);
     target.l2_bytes = cache_bytes(2, 512 << 10);
+    target.streamed_bytes = streams_well() ? cache_bytes(3, 0) / 2 : 0;
     return target;
 }

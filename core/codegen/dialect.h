@@ -10,7 +10,7 @@
  *   MATH(name, suffix)            a function of the C library; the suffix is f or nothing
  *   FMA(suffix, a, b, c), VFMA(t, suffix, kind, a, b, c), VSQRT(t, suffix, kind, a); the kind is s or d
  *   SORT(pairs, n, member, team)  see program_sort
- *   for a CPU, LIKELY(condition)
+ *   for a CPU, LIKELY(condition); and for a target that streams, STREAM, like STORE unless `in_place`
  *   with `for_processors`, these, whose `plain` is the same thing said without them:
  *     EXTREME(t, min or max, kind, mask, a, b, plain)
  *     LOAD_SOME(t, p, n, plain), STORE_SOME(t, p, n, v, plain)

@@ -36,6 +36,12 @@ static const char prelude[] =
     "#define STORE(space, t, p, value) LOAD(space, t, p) = value\n"
     "#define LOAD_ALIGNED LOAD\n"
     "#define STORE_ALIGNED STORE\n"
+    "#ifdef __clang__\n"
+    "#define STREAM(space, t, p, v) \\\n"
+    "    if (in_place || (u64)(p) % sizeof(t)) STORE(space, t, p, v); else __builtin_nontemporal_store(v, (t *)(p))\n"
+    "#else\n"
+    "#define STREAM STORE\n"
+    "#endif\n"
     "#define MATH(name, suffix) __builtin_##name##suffix\n"
     "#define EACH_LANE(t, value) ({ t r_ = {0}; for (int l = 0; l < LANES; l++) r_[l] = value; r_; })\n"
 

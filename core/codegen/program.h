@@ -48,6 +48,7 @@ typedef struct Program {
     Node *groups;       /* on a GPU, exactly how many tasks to launch, from the parameters */
     int buffers;        /* of the kernel's; the spill, if there is one, is passed after them */
     LIST(DType) params; /* how a GPU takes each: as FLOAT32, FLOAT64 or INT64 */
+    bool streams;       /* its one store goes past the caches */
     Text notes;         /* what the optimizer chose, for LUAGRAD_DEBUG */
     Decisions decisions;
     Block body;

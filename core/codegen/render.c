@@ -24,7 +24,9 @@ static const char *put(Renderer *r, const Statement *s) {
     if (!s->count)
         return FORMAT("*%s = %s;", render_address(r, s->buffer, s->value->dtype, s->target), value);
     if (!is_integer(s->count, r->p->lanes)) return put_some_lanes(r, s, value);
-    return FORMAT("%s, %s);", render_access(r, "STORE", s->buffer, s->value->dtype, s->target),
+    return FORMAT("%s, %s);",
+                  render_access(r, r->p->streams && s->buffer >= 0 ? "STREAM" : "STORE", s->buffer,
+                                s->value->dtype, s->target),
                   render_operand(r, s->value, true));
 }
 
@@ -115,6 +117,11 @@ const char *render_program(Program *p, const Dialect *dialect) {
         text_add(&r->text, "  %s\n", render_template(r, dialect->scratch, "", p->scratch_bytes));
     FOR(i, buffers)
         text_add(&r->text, "  GLOBAL char *b%d = %s;\n", i, render_template(r, dialect->buffer, "", i));
+    if (p->streams) {
+        text_add(&r->text, "  int in_place = 0");
+        FOR(i, buffers - 1) text_add(&r->text, " || b0 == b%d", i + 1);
+        text_add(&r->text, ";\n");
+    }
     render_block(r, p->body, 1);
     text_add(&r->text, "}\n");
     return r->text.at;

@@ -31,7 +31,7 @@ static void fetch_meanwhile(Program *p, const Node *kernel, Node *pairs, Node *l
         EACH(load, loads)
             if (is_contiguous(g, *load, own))
                 program_prefetch(p, *load, replace(g, (*load)->src[0], own, plus(g, at, trips(own))));
-        FOR(i, kernel->count) {
+        FOR(i, p->streams ? 0 : kernel->count) {
             if (kernel->src[i]->src[2] != kernel_loops(kernel)) continue;
             if (!walk_find(g->arena, *pair, OP_LOAD).count)
                 program_prefetch(p, kernel->src[i], replace(g, *pair, loop, at));

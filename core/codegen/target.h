@@ -9,8 +9,9 @@ typedef struct Target {
     int vector_registers; /* 16 or 32; on a GPU, as many as one thread should use */
     int64_t l1_bytes;     /* data cache of one core */
     int64_t l2_bytes;
-    int threads;           /* that share a kernel, or 0 if that is unknown. It never changes a result. */
-    bool converts_float16; /* to and from float32, in one instruction */
+    int64_t streamed_bytes; /* a result of this size is better stored past the caches; 0 if none is */
+    int threads;            /* that share a kernel, or 0 if that is unknown. It never changes a result. */
+    bool converts_float16;  /* to and from float32, in one instruction */
 
     /* A GPU, or anything that is programmed as one */
     int group_threads; /* the most in one group, a power of two; 0 on a CPU */

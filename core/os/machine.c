@@ -128,10 +128,11 @@ size_t memory_limit(void) {
 
 /* Linux lists a core's caches in the order level 1 data, level 1 instructions, level 2. */
 int64_t processor_cache_bytes(int level) {
-    double kilobytes =
-        read_limit("/sys/devices/system/cpu/cpu0/cache", level == 1 ? "index0/size" : "index2/size", 0);
+    static const char *const files[] = {"index0/size", "index2/size", "index3/size"};
+    static const int names[] = {_SC_LEVEL1_DCACHE_SIZE, _SC_LEVEL2_CACHE_SIZE, _SC_LEVEL3_CACHE_SIZE};
+    double kilobytes = read_limit("/sys/devices/system/cpu/cpu0/cache", files[level - 1], 0);
     if (isfinite(kilobytes)) return (int64_t)kilobytes * 1024;
-    long bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+    long bytes = sysconf(names[level - 1]);
     return bytes > 0 ? bytes : 0;
 }
 

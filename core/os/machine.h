@@ -11,7 +11,7 @@ double core_limit(void);
 /* The bytes of physical memory, or the cgroup's limit, whichever is less. */
 size_t memory_limit(void);
 
-/* The bytes of the first core's level 1 or 2 data cache, or 0. */
+/* The bytes of the first core's level 1, 2 or 3 data cache, or 0. */
 int64_t processor_cache_bytes(int level);
 /* For processors that a program cannot ask for itself. */
 typedef struct ProcessorFeatures {

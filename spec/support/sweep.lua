@@ -14,6 +14,7 @@ local MOST_REALIZED = 1000
 -- The examples whose functions hand any value on, pass over what is not a tensor, or work across devices.
 local TAKE_ANYTHING = lists.set({
   "lg.background",
+  "lg.checkpoint",
   "lg.is_tensor",
   "lg.realize",
   "Progress:step",
@@ -22,6 +23,7 @@ local TAKE_ANYTHING = lists.set({
   "nn.parameters",
   "nn.load_state_dict",
   "Optimizer:load_state_dict",
+  "LossScaler:load_state_dict",
   "optim.clip_grad_norm",
   "optim.clip_grad_value",
 })
