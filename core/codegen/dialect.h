@@ -35,7 +35,6 @@ typedef struct Dialect {
     const char *prefetch;         /* the address $, which may lie outside its buffer; NULL for none */
     const char *rolled;           /* unless NULL, comes before a loop that has a barrier */
     const char *vector_start, *vector_end, *element;
-    bool selects;        /* it has select_pairs(pairs, n, wanted), which sorts only the least */
     bool wraps;          /* signed overflow is defined */
     bool for_processors; /* it has macros for what a CPU may do in one instruction */
     bool vector_macros;  /* vectors may have no operators */

@@ -157,17 +157,6 @@ static const char prelude[] =
     "                to[k++] = j == end || (i < middle && from[i].key <= from[j].key) ? from[i++] : from[j++];\n"
     "        }\n"
     "    if (from != pairs) __builtin_memcpy(pairs, from, n * sizeof *pairs);\n"
-    "}\n"
-    /* Keeps those that beat the last of the best so far, and sorts them again whenever they have doubled. */
-    "static inline void select_pairs(Pair *pairs, i64 n, i64 wanted) {\n"
-    "    if (4 * wanted > n) return sort_pairs(pairs, n);\n"
-    "    Pair *best = pairs + n;\n"
-    "    for (i64 i = 0, kept = 0; i < n; kept = wanted) {\n"
-    "        for (; i < n && kept < 2 * wanted; i++)\n"
-    "            if (i < 2 * wanted || pairs[i].key < best[wanted - 1].key) best[kept++] = pairs[i];\n"
-    "        sort_pairs(best, kept);\n"
-    "    }\n"
-    "    __builtin_memcpy(pairs, best, wanted * sizeof *pairs);\n"
     "}\n";
 // clang-format on
 
@@ -183,7 +172,6 @@ const Dialect gnu_dialect = {
     .vector_start = "($){",
     .vector_end = "}",
     .element = "$[#]",
-    .selects = true,
     .wraps = true,
     .for_processors = true,
 };

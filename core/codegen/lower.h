@@ -25,6 +25,8 @@ Nodes ready_reductions(Program *p, Node *root);
 Node **lower_together(Program *p, Nodes reductions);
 /* What a reduction or a scan starts from. */
 Node *reduction_identity(Graph *g, const Node *reduction);
+/* sorting.c: leaves pairs of a key and its position, in order, at the start of scratch memory */
+void sort_row(Program *p, Node *sorted, Node *loop);
 /* rows.c: as lower_reductions, where the last of the tuple `work` is about to run in vectors along `loop` */
 Node *lower_row(Program *p, const Node *kernel, Node *work, Node *loop);
 

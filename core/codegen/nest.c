@@ -12,30 +12,37 @@ typedef struct Nest {
     int copies; /* of the innermost loop's body, or 0 if that loop is not in vectors */
 } Nest;
 
-/* Sorts the row's keys into scratch memory, each beside its position. */
-static void sort_row(Program *p, Node *sorted, Node *loop) {
+/* Does the trips of the innermost loop that come after those which a sort is wanted for. Gives how many are
+ * left. */
+static Node *store_unsorted(const Nest *nest, Node *work, Node *sorted) {
+    Program *p = nest->p;
     Graph *g = p->g;
-    program_scratch(p, UINT64, 4 * trips(loop));
-    Node *trip = program_loop(p, loop->src[0]), *at = times(g, trip, 2);
-    program_put(p, SCRATCH, at, cast(g, UINT64, replace(g, sorted->src[0], loop, trip)), NULL, false);
-    program_put(p, SCRATCH, plus(g, at, 1), cast(g, UINT64, trip), NULL, false);
-    program_close(p);
-    program_sort(p, SCRATCH, integer(g, 0), loop->src[0], integer(g, 0), 1, sorted->arg.max);
+    Node *loop = sorted->src[1], *wanted = binary(g, OP_MIN, loop->src[0], integer(g, sorted->arg.max));
+    Node *rest = fresh_range(g, work, simplify(g, sub(g, loop->src[0], wanted)));
+    Node *stores = substitute(g, work->src[0], 2, (Node *[]){sorted, loop},
+                              (Node *[]){const_like(g, sorted, 0), add(g, wanted, rest)});
+    EACH_STRETCH(s, p, rest->src[0], 1)
+        lower_stores(p, nest->kernel, nest->depth, in_stretch(p, stores, rest, &s, 0), s.count);
+    return wanted;
 }
 
 /* Opens a loop, along with the scan or sort that runs along it if there is one. */
-static Node *open_loop(Program *p, Node *work, Node *loop) {
+static Node *open_loop(const Nest *nest, Node *work, Node *loop) {
+    Program *p = nest->p;
     Graph *g = p->g;
     Nodes scans = walk_find(g->arena, work, OP_SO_FAR), sorts = walk_find(g->arena, work, OP_SORTED);
     Node *row = !loop->arg.ordered ? NULL : scans.count ? scans.at[0] : sorts.count ? sorts.at[0] : NULL;
     if (!row) return replace(g, work, loop, program_loop(p, loop->src[0]));
 
     Node *total = NULL, *value;
-    if (row->op == OP_SORTED)
+    Node *length = loop->src[0];
+    if (row->op == OP_SORTED) {
         sort_row(p, row, loop);
-    else
+        if (row->arg.max) length = store_unsorted(nest, work, row);
+    } else {
         total = program_declare(p, reduction_identity(g, row), false);
-    Node *trip = program_loop(p, loop->src[0]);
+    }
+    Node *trip = program_loop(p, length);
     if (total) {
         value = binary(g, row->arg.combine, program_declare(p, total, false),
                        replace(g, row->src[0], loop, trip));
@@ -61,7 +68,7 @@ static void run_level(const Nest *nest, Node *work, int level) {
             FOR(copy, s.vectors) lower_stores(p, nest->kernel, nest->depth, all->src[copy], s.count);
         }
     } else if (level < nest->depth) {
-        run_level(nest, open_loop(p, inner, loop), level + 1);
+        run_level(nest, open_loop(nest, inner, loop), level + 1);
         program_close(p);
     }
     lower_stores(p, nest->kernel, level, work->src[0], NULL);

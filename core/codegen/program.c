@@ -217,9 +217,8 @@ void program_prefetch(Program *p, const Node *access, Node *index) {
     append(p, LAST(p->scopes), prefetch);
 }
 
-void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team, int64_t wanted) {
-    Statement sort = {
-        .kind = SORT, .wanted = wanted, .buffer = buffer, .team = team, .target = ready(p, first)};
+void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team) {
+    Statement sort = {.kind = SORT, .buffer = buffer, .team = team, .target = ready(p, first)};
     sort.count = ready(p, count);
     sort.value = ready(p, member);
     append(p, LAST(p->scopes), sort);

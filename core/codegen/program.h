@@ -34,7 +34,6 @@ struct Statement {
     StatementKind kind;
     Node *target, *value, *count;
     int buffer, team;
-    int64_t wanted; /* of a sort: only so many of the first pairs are read afterwards, unless 0 */
     bool unrolled;
     Block body;
 };
@@ -103,7 +102,7 @@ void program_put(Program *p, int buffer, Node *index, Node *value, Node *count, 
 void program_prefetch(Program *p, const Node *access, Node *index);
 /* Sorts `count` pairs of uint64 by their first halves, stably, with as much room again after them. The `team`
  * threads that share the pairs all take part, and so does the rest of their group. */
-void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team, int64_t wanted);
+void program_sort(Program *p, int buffer, Node *first, Node *count, Node *member, int team);
 /* Every thread of the group has to reach it. */
 void program_barrier(Program *p);
 

@@ -57,10 +57,6 @@ static const char *first_line(Renderer *r, const Statement *s) {
             r, r->dialect->prefetch ? r->dialect->prefetch : "",
             render_address(r, s->buffer, s->value->dtype == BOOL ? UINT8 : s->value->dtype, s->target), 0);
     case SORT:
-        if (s->wanted && r->dialect->selects)
-            return FORMAT("select_pairs((Pair *)%s, %s, %" PRId64 ");",
-                          render_address(r, s->buffer, UINT64, s->target), render_name(r, s->count),
-                          s->wanted);
         return FORMAT("SORT(%s, %s, %s, %d);", render_address(r, s->buffer, UINT64, s->target),
                       render_name(r, s->count), render_name(r, s->value), s->team);
     case BARRIER: return "BARRIER;";

@@ -163,7 +163,7 @@ Node *team_sort(const Team *team, Node *work, Node *loop, Node *sorted, Node *po
     program_put(p, SPILL, pair, cast(g, UINT64, replace(g, sorted->src[0], loop, at)), NULL, false);
     program_put(p, SPILL, plus(g, pair, 1), cast(g, UINT64, at), NULL, false);
     program_close(p);
-    program_sort(p, SPILL, pairs, loop->src[0], team->member, team->size, 0);
+    program_sort(p, SPILL, pairs, loop->src[0], team->member, team->size);
     at = team_share(team, loop->src[0]);
     Node *position = program_fetch(p, SPILL, UINT64, add(g, pairs, plus(g, times(g, at, 2), 1)));
     return substitute(g, work, 2, (Node *[]){sorted, loop}, (Node *[]){cast(g, sorted->dtype, position), at});

@@ -206,13 +206,13 @@ function programs.large_conv(seed, device)
   return results, ("{%s} with {%s}"):format(table.concat(x.shape, ", "), table.concat(w.shape, ", "))
 end
 
----Element-wise work on tensors that lie in different orders, and the largest of each row.
+---Element-wise work on tensors that lie in different orders, and the largest or least along a dim.
 function programs.transposes(seed, device)
   local p, sizes = start(seed, device), { 8, 9, 16, 63, 64, 67, 130 }
   local batch, rows, columns = p:integer(1, 3), p:choice(sizes), p:choice(sizes)
   local a, b = p:input({ batch, rows, columns }), p:input({ columns, batch, rows }):permute(2, 3, 1)
   local wide = b:cast(p:choice({ "float32", "float64", "float16" })):pad({ { 0, 0 }, { 0, 1 }, { 2, 0 } })
-  local ranks = select(2, (a * 3):round():topk(p:integer(1, 8)))
+  local ranks = select(2, (a * 3):round():topk(p:integer(1, 8), p:choice({ 2, 3 }), { largest = seed % 3 > 0 }))
   return { a * b:exp() + p:input({ columns, rows }):t(), wide:flip(1) * 2, ranks }, ("%d by %d"):format(rows, columns)
 end
 
