@@ -57,6 +57,11 @@ static Node *cancel_unit(Graph *g, const Match *m, const char *result) {
 RULE(cancel_in_quotient, "x // a") { return cancel_unit(g, m, "h // (a // u)"); }
 RULE(cancel_in_remainder, "x % a") { return cancel_unit(g, m, "h % (a // u) * u + l"); }
 
+/* Likewise 4 * i + j < 12 is i < 3, so that a gate which shuts whole runs does not depend on the place in
+ * one. */
+RULE(cancel_in_upper_bound, "x < a") { return cancel_unit(g, m, "h < a // u"); }
+RULE(cancel_in_lower_bound, "a <= x") { return cancel_unit(g, m, "a // u <= h"); }
+
 static bool contains(Graph *g, const Linear *sum, Node *part, int64_t factor) {
     Linear wanted = linear_of(g, part);
     EACH(term, wanted.terms)
@@ -108,6 +113,8 @@ static const Rule index_rules[] = {
     USE(drop_multiples, .on = KIND_INDEX, .given = "a > 0"),
     USE(cancel_in_quotient, .on = KIND_INDEX, .given = "a > 0"),
     USE(cancel_in_remainder, .on = KIND_INDEX, .given = "a > 0"),
+    USE(cancel_in_upper_bound, .on = KIND_INDEX),
+    USE(cancel_in_lower_bound, .on = KIND_INDEX),
     /* A symbolic size has only loose bounds, but a loop over it stays below it. */
     INDEX_LAW("x:range(n) // n", "0"),
     INDEX_LAW("x:range(n) % n", "x"),

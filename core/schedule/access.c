@@ -28,16 +28,28 @@ double nest_volume(const Node *nest) {
     return volume;
 }
 
-double average_stride(Graph *g, Node *index, Node *loop) {
-    int64_t stride;
-    if (stride_along(g, index, loop, &stride)) return fabs((double)stride);
+/* `index` with every other loop at its first trip. */
+static Node *along_only(Graph *g, Node *index, const Node *loop) {
     Nodes others = {0}, zeros = {0}, ranges = walk_find(g->arena, index, OP_RANGE);
     EACH(other, ranges) {
         if (*other == loop) continue;
         PUSH(g->arena, others, *other);
         PUSH(g->arena, zeros, integer(g, 0));
     }
-    Node *alone = substitute(g, index, others.count, others.at, zeros.at);
+    return substitute(g, index, others.count, others.at, zeros.at);
+}
+
+double first_stride(Graph *g, Node *index, Node *loop) {
+    Node *alone = along_only(g, index, loop);
+    Node *step =
+        simplify(g, sub(g, replace(g, alone, loop, integer(g, 1)), replace(g, alone, loop, integer(g, 0))));
+    return is_const(step) && step->max ? fabs((double)step->max) : average_stride(g, index, loop);
+}
+
+double average_stride(Graph *g, Node *index, Node *loop) {
+    int64_t stride;
+    if (stride_along(g, index, loop, &stride)) return fabs((double)stride);
+    Node *alone = along_only(g, index, loop);
     return ((double)alone->max - (double)alone->min) / (double)max64(trips(loop) - 1, 1);
 }
 

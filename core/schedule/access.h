@@ -17,6 +17,9 @@ double nest_volume(const Node *nest);
 
 /* How far `index` moves on average for each trip of `loop`. */
 double average_stride(Graph *g, Node *index, Node *loop);
+/* How far on the first trip, if it moves then: a loop over runs of neighbours is still the one to have
+ * inside. */
+double first_stride(Graph *g, Node *index, Node *loop);
 /* The load under `value` that changes with the most trips of `wanted`, or NULL if there is none. */
 Node *widest_load(Graph *g, Node *value, uint64_t wanted);
 

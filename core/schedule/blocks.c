@@ -230,6 +230,16 @@ static bool find_loops(Blocker *b, Nodes roots) {
 
 /* Building the loops */
 
+/* The order of dims that puts a sum's columns outside the other operand's own dim, which can then be in
+ * vectors. It is its own inverse. */
+static uint64_t columns_outside(const Cut *cut) {
+    uint64_t order = order_identity(ndim(cut->sum));
+    FOR(i, adds_up_rows(cut) ? cut->columns : 0)
+        if (size_of(cut->sum, i)->max > 1 && !(cut->batch >> i & 1))
+            return order ^ order_entry(i, i ^ cut->columns) ^ order_entry(cut->columns, i ^ cut->columns);
+    return order;
+}
+
 /* Tasks run at once, so where they add up rows each has a part of the tensor to itself. */
 static Node *write_part(Slicer *s, const Cut *cut, Node *batch, Node *run, int64_t runs) {
     Graph *g = s->g;
@@ -240,9 +250,11 @@ static Node *write_part(Slicer *s, const Cut *cut, Node *batch, Node *run, int64
         like.shape = shape_with(g, like.shape, cut->rows, integer(g, runs));
         box.start[cut->rows] = run;
     }
+    like.shape = recipe_permute(g, &like, columns_outside(cut))->shape;
+    Node *hole =
+        node_make(g, recipe_permute(g, leaf_like(g, OP_HOLE, &like, (Arg){0}), columns_outside(cut)));
     Node *base = leaf_like(g, adds ? OP_CONST : OP_EMPTY, &like, (Arg){0});
-    Node *write = recipe_on(g, OP_WRITE, like.shape, base, part,
-                            shrink_to(g, leaf_like(g, OP_HOLE, &like, (Arg){0}), &box));
+    Node *write = recipe_on(g, OP_WRITE, like.shape, base, part, shrink_to(g, hole, &box));
     write->arg.combine = adds ? OP_ADD : OP_NONE;
     return node_make(g, write);
 }
@@ -262,6 +274,7 @@ static void build_loop(Blocker *b, const Loop *loop) {
     FOR(i, writes.count) {
         Node *sum = loop->cuts.at[i].sum,
              *runs_apart = looped(g, writes.at[i], writes, (Trips){loop->batch, blocks, runs});
+        runs_apart = node_make(g, recipe_permute(g, runs_apart, columns_outside(&loop->cuts.at[i])));
         map_put(g->arena, b->images, sum, node_make(g, recipe_reduce(g, OP_ADD, runs_apart, sum->shape)));
     }
 }

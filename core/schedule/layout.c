@@ -43,7 +43,7 @@ static void rank_like_source(Graph *g, const Node *tensor, const Place *place, N
     Node *load = widest_load(g, value, all);
     if (!load || (all & ~load->src[0]->loops) || walk_find(g->arena, load, OP_LOAD).count > 1) return;
     FOR(dim, ndim(tensor))
-        if (loops_of(place, dim)) keys[dim] = average_stride(g, load->src[0], place->index[dim]);
+        if (loops_of(place, dim)) keys[dim] = first_stride(g, load->src[0], place->index[dim]);
 }
 
 uint64_t layout_choose(Graph *g, const Output *output, Node *value) {
