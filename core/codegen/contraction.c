@@ -33,6 +33,26 @@ static void multiply(Contraction *c, Node **sums, Node *k, Node *first_row, Node
     }
 }
 
+/* Asks for the memory that a tile's results will meet, which then arrives while they are summed. */
+static void fetch_for_stores(Contraction *c, Node *first_row, Node *panel) {
+    Graph *g = c->g;
+    Nodes accesses = walk_find(g->arena, replace(g, c->kernel, c->sum, const_like(g, c->sum, 0)), OP_LOAD);
+    FOR(i, c->kernel->count) PUSH(g->arena, accesses, c->kernel->src[i]);
+    Node *row = add(g, first_row, program_loop(c->p, integer(g, c->t.rows)));
+    EACH(access, accesses) {
+        Node *index = (*access)->src[0];
+        if (index->loops != c->sum->loops || !is_contiguous(g, *access, LAST(c->t.n.loops)) ||
+            walk_find(g->arena, index, OP_LOAD).count)
+            continue;
+        index = along(g, along(g, index, &c->t.batch, c->batch), &c->t.m, row);
+        for (int64_t column = 0; column < c->width; column += CACHE_LINE / dtypes[c->sum->dtype].bytes)
+            program_prefetch(
+                c->p, *access,
+                along(g, index, &c->t.n, plus(g, add(g, c->n_start, times(g, panel, c->width)), column)));
+    }
+    program_close(c->p);
+}
+
 /* `first_row` counts in the whole output, and `result_row` in the scratch results. */
 static void sum_tile(Contraction *c, Node *first_row, Node *result_row, Node *tile, Node *panel, Node *adds) {
     Program *p = c->p;
@@ -40,6 +60,7 @@ static void sum_tile(Contraction *c, Node *first_row, Node *result_row, Node *ti
     int rows = c->t.rows, vectors = c->t.vectors;
     Node **sums = NEW(g->arena, Node *, rows * vectors);
     Node *column = add(g, times(g, panel, c->width), program_lane(p));
+    if (c->t.fetches) fetch_for_stores(c, first_row, panel);
     FOR(i, rows * vectors) sums[i] = program_declare(p, const_like(g, c->sum, 0), true);
 
     Node *k;

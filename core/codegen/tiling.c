@@ -249,6 +249,11 @@ static bool should_unroll(Program *p, const Tiling *t) {
            choose_whether(p, "unrolled", work_of(t) >= LEAST_WORK && length >= SHORTEST_LOOP);
 }
 
+static bool should_fetch(Program *p, const Tiling *t, int bytes) {
+    if (p->target->group_threads || p->in_stage || t->turns || !t->one_k_block) return false;
+    return choose_whether(p, "fetches", work_of(t) / nest_volume(t->k) * bytes > (double)p->target->l2_bytes);
+}
+
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     Tiling t = tiling_orient(p->g, kernel, sum, 0), other = tiling_orient(p->g, kernel, sum, 1);
     consider_turning(p, &t, kernel);
@@ -261,6 +266,7 @@ Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     choose_packing_of_a(p, &t);
     t.tabulates_k = should_tabulate_k(p, &t);
     t.unrolls = should_unroll(p, &t);
+    t.fetches = should_fetch(p, &t, dtypes[sum->dtype].bytes);
     return t;
 }
 

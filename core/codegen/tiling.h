@@ -24,6 +24,7 @@ typedef struct Tiling {
     int64_t k_piece, k_block;
     bool one_k_block;
     bool unrolls;     /* a tile's innermost loop */
+    bool fetches;     /* the memory of a tile's stores, ahead of them */
     bool tabulates_k; /* a tile has one loop over k, and finds its place in `a` from a table */
     bool packs_a, packs_b;
     bool a_in_vectors; /* it is packed along m, with `a_pitch` elements of a tile for each k */

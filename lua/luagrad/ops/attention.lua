@@ -63,7 +63,8 @@ local function softmax_parts(scores, may_be_blind)
   return weights, may_be_blind and total:eq(ZERO):where(ONE, total) or total
 end
 
----For each of these queries, the mean of the values, weighted by the softmax of its dot products with their keys.
+---For each of these queries, the mean of the values, weighted by the softmax of its dot products with their keys. On
+---`cpu` it needs memory in proportion to the length, and not its square, for the gradients too.
 ---```lua
 ---local q, v = lg.zeros(2, 4), lg.tensor({ { 10 }, { 30 } })
 ---q:scaled_dot_product_attention(q, v, { is_causal = true }) --> {{10}, {20}}
