@@ -28,7 +28,7 @@ typedef struct Joiner {
 
 static Node *renumbered(Joiner *j, const Step *stage, Node *node, const Map *images) {
     Graph *g = j->g;
-    Node *src[node->count + 1], recipe = *node;
+    Node **src = NEW(g->arena, Node *, node->count), recipe = *node;
     FOR(i, node->count) src[i] = map_get(images, node->src[i]);
     recipe.src = src;
     if (node->op == OP_TRIP) recipe.arg.id = 1;

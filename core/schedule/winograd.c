@@ -179,9 +179,10 @@ static void describe_dims(const Node *sum, const Node *windows, const Node *weig
 static const Node *plain_windows(Graph *g, const Node *x) {
     if (x->op == OP_RESHAPE && can_slice(x)) x = x->src[0];
     if (x->op != OP_WINDOW || x->src[1] != SIZES(g, 1, 1) || x->src[2] != x->src[1]) return NULL;
-    FOR(i, 4) {
-        int64_t size = size_of(x, ndim(x) - 1 - i)->max;
-        if (i < 2 ? size != 3 : size == 1) return NULL;
+    for (int dim = ndim(x) - 4; dim < ndim(x) - 2; dim++) {
+        int64_t count = size_of(x, dim)->max;
+        if (size_of(x, dim + 2)->max != 3 || count == 1 || size_of(x->src[0], dim)->max != count + 2)
+            return NULL;
     }
     return x;
 }
@@ -190,7 +191,7 @@ static const Node *plain_windows(Graph *g, const Node *x) {
 RULE(convolve_by_winograd, "x:reduce(expand(u) * expand(v))") {
     const Node *windows = m->x->arg.combine == OP_ADD && can_slice(m->x) ? plain_windows(g, m->u) : NULL;
     char word[MAX_DIMS + 1] = {0};
-    int64_t sizes[MAX_DIMS];
+    int64_t sizes[MAX_DIMS] = {0};
     if (!windows) return NULL;
     describe_dims(m->x, m->u, m->v, word, sizes);
     int batched = word[0] == 'n';
