@@ -28,7 +28,7 @@ typedef struct Mark {
 /* Which dims of a sum's terms are cut. The rows are the dim that is summed over, or else the columns are. */
 typedef struct Cut {
     Node *sum;
-    uint32_t batch;
+    bool is_batch[MAX_DIMS];
     int rows, columns;
 } Cut;
 
@@ -147,7 +147,7 @@ static Node *part_of_sum(Slicer *s, const Cut *cut, Node *batch, Box *box) {
     Node *terms = cut->sum->src[0];
     *box = whole_box(g, terms);
     for (int i = ndim(terms); i--;) {
-        if (!(cut->batch >> i & 1)) continue;
+        if (!cut->is_batch[i]) continue;
         box->start[i] = simplify(g, mod(g, batch, box->size[i]));
         batch = idiv(g, batch, box->size[i]);
         box->size[i] = integer(g, 1);
@@ -176,11 +176,11 @@ static bool find_cut(const Blocker *b, Node *sum, Cut *cut) {
             if (cut->columns != NONE) return false;
             cut->columns = i;
         } else if (size_of(scores, i)->max > 1) {
-            cut->batch |= 1U << i;
+            cut->is_batch[i] = true;
             if (!other || size_of(other, i)->max == 1) cut->rows = i;
         }
     }
-    if (cut->rows != NONE) cut->batch &= ~(1U << cut->rows);
+    if (cut->rows != NONE) cut->is_batch[cut->rows] = false;
     return cut->rows != NONE;
 }
 
@@ -190,7 +190,7 @@ static bool try_cut(Blocker *b, Cut cut) {
     Node *terms = cut.sum->src[0], *batch, *block;
     Loop wanted = {mark->scores, mark->phase, .batch = 1, .rows = size_of(terms, cut.rows)->max},
          *loop = NULL;
-    FOR(i, ndim(terms)) wanted.batch *= cut.batch >> i & 1 ? size_of(terms, i)->max : 1;
+    FOR(i, ndim(terms)) wanted.batch *= cut.is_batch[i] ? size_of(terms, i)->max : 1;
     if (wanted.batch * ceil_div(wanted.rows, BLOCK_ROWS) < FEWEST_TASKS) return false;
     open_loop(b, &wanted, 1, &batch, &block);
     part_of_sum(&b->slicer, &cut, batch, &(Box){0});
@@ -208,8 +208,11 @@ static bool try_cut(Blocker *b, Cut cut) {
 
 static bool put_in_loop(Blocker *b, Node *sum) {
     Cut cut;
-    return find_cut(b, sum, &cut) &&
-           (try_cut(b, cut) || try_cut(b, (Cut){sum, cut.batch, cut.columns, cut.rows}));
+    if (!find_cut(b, sum, &cut)) return false;
+    Cut crosswise = cut;
+    crosswise.rows = cut.columns;
+    crosswise.columns = cut.rows;
+    return try_cut(b, cut) || try_cut(b, crosswise);
 }
 
 /* False if some scores turn out to be needed whole, and so are best left as they are. */
@@ -235,7 +238,7 @@ static bool find_loops(Blocker *b, Nodes roots) {
 static uint64_t columns_outside(const Cut *cut) {
     uint64_t order = order_identity(ndim(cut->sum));
     FOR(i, adds_up_rows(cut) ? cut->columns : 0)
-        if (size_of(cut->sum, i)->max > 1 && !(cut->batch >> i & 1))
+        if (size_of(cut->sum, i)->max > 1 && !cut->is_batch[i])
             return order ^ order_entry(i, i ^ cut->columns) ^ order_entry(cut->columns, i ^ cut->columns);
     return order;
 }
