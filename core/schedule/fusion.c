@@ -277,11 +277,12 @@ static void decide(Fusion *f, Node *tensor) {
     read_sources(f, tensor, use);
 }
 
-Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed, Traits traits) {
+Groups fuse(Graph *g, const Walk *walk, Nodes roots, const Map *lasting, bool replayed, Traits traits) {
     Fusion f = {.g = g,
                 .traits = traits,
                 .replayed = replayed,
                 .walk = walk,
+                .lasting = lasting,
                 .infos = NEW(g->arena, Info, walk->nodes.count)};
     EACH(root, roots) info_of(&f, *root)->must_store = true;
     survey(&f);

@@ -41,6 +41,7 @@ typedef struct Info {
 typedef struct Fusion {
     Graph *g;
     const Walk *walk;
+    const Map *lasting;
     Info *infos;
     Groups groups;
     Traits traits;

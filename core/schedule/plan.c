@@ -79,15 +79,26 @@ static void add_roots(Planner *p, Nodes roots) {
     }
 }
 
-/* Ties each slot to the node whose value it holds, where the rules left one. */
-static void note_positions(Planner *p, const Walk *original, const Map *copies, const Map *blocked,
-                           const Map *prepared) {
+/* From each tensor that has the value of a node of the request, where the rules left one, to that node's
+ * position plus one. Only such a tensor can outlast the plan. */
+static Map find_positions(Graph *g, const Walk *original, const Map *copies, const Map *blocked,
+                          const Map *prepared) {
+    Map positions = {0};
     FOR(position, original->nodes.count) {
         const Node *node = map_get(copies, original->nodes.at[position]);
         node = node->shape ? map_get(prepared, blocked->count ? map_get(blocked, node) : node) : NULL;
-        int slot = node ? slot_of(p, node->op == OP_LOOPED ? node->src[0] : node) : NONE;
+        if (node && node->op == OP_LOOPED) node = node->src[0];
+        if (node && !map_get(&positions, node))
+            map_put(g->arena, &positions, node, (void *)(intptr_t)(position + 1));
+    }
+    return positions;
+}
+
+static void note_positions(Planner *p, const Walk *walk, const Map *positions) {
+    EACH(node, walk->nodes) {
+        int slot = slot_of(p, *node);
         if (slot != NONE && p->plan->slots.at[slot].position == NONE)
-            p->plan->slots.at[slot].position = position;
+            p->plan->slots.at[slot].position = (int)(intptr_t)map_get(positions, *node) - 1;
     }
 }
 
@@ -126,10 +137,11 @@ void plan_make(Context *ctx, Plan *plan, const Request *request, const Walk *ori
     }
     Walk walk = walk_in_running_order(g, request, original, roots);
     add_inputs(&p, request, original, &walk);
-    Groups groups = fuse(g, &walk, roots, request->replayed, traits);
+    Map positions = find_positions(g, original, &copies, &blocked, &prepared);
+    Groups groups = fuse(g, &walk, roots, &positions, request->replayed, traits);
     EACH(group, groups) kernel_add(&p, *group);
     add_roots(&p, roots);
-    note_positions(&p, original, &copies, &blocked, &prepared);
+    note_positions(&p, &walk, &positions);
     join_loops(g, plan, &walk, groups);
     batch_steps(g, plan);
     note_long_steps(g, plan);

@@ -55,8 +55,9 @@ typedef struct Group {
 
 typedef LIST(Group *) Groups;
 
-/* In an order that they can run in. */
-Groups fuse(Graph *g, const Walk *walk, Nodes roots, bool replayed, Traits traits);
+/* In an order that they can run in. `lasting` has the tensors that later plans will find stored, if they are.
+ */
+Groups fuse(Graph *g, const Walk *walk, Nodes roots, const Map *lasting, bool replayed, Traits traits);
 /* The dim along which a tensor's kernel has to run in order, or NONE. */
 int ordered_dim(const Node *tensor);
 /* The tensor that a kernel's loops run over: for a write that is the value, not the result. */

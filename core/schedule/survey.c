@@ -116,6 +116,15 @@ static void store_in_turn(Fusion *f, Node *tensor) {
     if (under_movements(tensor)->count) store_whole(f, tensor);
 }
 
+/* What a tensor is a view of. Where a rule has made that, only a view of it may be known to later plans. */
+static Node *lasting_under(const Fusion *f, Node *tensor) {
+    Node *under = NULL;
+    for (Node *view = tensor;; view = view->src[0]) {
+        if (map_get(f->lasting, view)) under = view;
+        if (!op_is(view->op, MOVEMENT)) return under ? under : view;
+    }
+}
+
 /* A later plan may look for a maximum among the values that it was taken from, as its gradient does. Computed
  * again, by another tier or in another order, a function or a sum could differ in its last bit and never
  * match. */
@@ -125,7 +134,7 @@ static void store_under_extremes(Fusion *f) {
         bool combines = n->op == OP_REDUCE || n->op == OP_SCAN;
         bool is_extreme = combines && (n->arg.combine == OP_MAX || n->arg.combine == OP_MIN);
         if (is_extreme && info_of(f, n->src[0])->inexact) {
-            info_of(f, under_movements(n->src[0]))->must_store = true;
+            info_of(f, lasting_under(f, n->src[0]))->must_store = true;
             continue;
         }
         bool *inexact = &info_of(f, n)->inexact;
