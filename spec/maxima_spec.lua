@@ -23,3 +23,16 @@ describe("a maximum that has been read is found again, by another tier,", functi
     end)
   end
 end)
+
+describe("attention by blocks", function()
+  it("finds the minima that were taken ahead of it among its biases", function()
+    lg.seed(1)
+    local q, a, b = lg.realize(lg.randn(3, 220, 4), lg.randn(3, 220, 1, 20), lg.randn(3, 20, 1, 220))
+    local function row_sums()
+      local distances = (a - b:permute(1, 3, 4, 2)):square():sum(4)
+      local is_nearest = distances:eq(distances:min(3, { keepdim = true }))
+      return (q:matmul(q:transpose(2, 3)):softmax() + is_nearest:where(1, 0)):sum(3)
+    end
+    expect.close(lg.jit(row_sums)(), lg.full({ 3, 220 }, 2), 1e-5)
+  end)
+end)

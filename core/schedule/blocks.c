@@ -17,11 +17,12 @@ enum {
 };
 
 typedef struct Mark {
-    Node *wide;   /* a large contraction that it follows from, element by element */
-    Node *scores; /* those that it is computed along with, in every loop that needs it */
-    bool is_sum;  /* of such a tensor: what a loop gives */
-    int phase;    /* it waits for loops of each earlier phase */
-    bool waits;   /* for one of its own phase too */
+    Node *wide;     /* a large contraction that it follows from, element by element */
+    Node *scores;   /* those that it is computed along with, in every loop that needs it */
+    bool is_sum;    /* of such a tensor: what a loop gives */
+    int phase;      /* it waits for loops of each earlier phase */
+    bool waits;     /* for one of its own phase too */
+    bool is_pinned; /* a loop has to read it, however large it is */
     bool is_scores, refused, needed;
 } Mark;
 
@@ -92,6 +93,14 @@ static void mark_node(Blocker *b, Node *node) {
         mark->waits |= mark_of(b, src[i])->waits && mark_of(b, src[i])->phase == mark->phase;
 }
 
+/* What a maximum is taken from outside the loops must have the same last bits inside them. */
+static void pin_under_extreme(Blocker *b, Node *node) {
+    if (!is_extreme(node) || mark_of(b, node)->scores) return;
+    Node *values = under_movements(node->src[0]);
+    while (values->op == OP_CAST) values = under_movements(values->src[0]);
+    mark_of(b, values)->is_pinned = is_float(values->dtype);
+}
+
 /* Slicing */
 
 static Node *image_of(Blocker *b, Node *node) {
@@ -120,7 +129,8 @@ static Node *computed_ahead(Slicer *s, Node *tensor, const Box *box) {
     bool is_due = is_inner(mark) || (mark->waits && mark->phase == b->loop->phase);
     b->failed |= s->depth > DEEPEST_SLICE || (mark->scores == tensor && !is_block(b, tensor, box));
     if (b->failed) return tensor;
-    if (is_due || (can_slice(tensor) && numel(tensor) >= numel(b->loop->scores))) return NULL;
+    bool is_large = can_slice(tensor) && numel(tensor) >= numel(b->loop->scores);
+    if (is_due || (is_large && !mark->is_pinned)) return NULL;
     mark->needed = true;
     return b->is_trial ? tensor : image_of(b, tensor);
 }
@@ -220,6 +230,7 @@ static bool find_loops(Blocker *b, Nodes roots) {
     bool settled = true;
     b->loops.count = 0;
     EACH(node, b->walk->nodes) mark_node(b, *node);
+    EACH(node, b->walk->nodes) pin_under_extreme(b, *node);
     EACH(root, roots) mark_of(b, *root)->needed = true;
     for (int i = b->walk->nodes.count; i--;) {
         Node *node = b->walk->nodes.at[i];

@@ -30,6 +30,11 @@ bool is_contraction(const Node *tensor) {
     return has_own_dim(tensor, a, b) && has_own_dim(tensor, b, a);
 }
 
+bool is_extreme(const Node *tensor) {
+    bool combines = tensor->op == OP_REDUCE || tensor->op == OP_SCAN;
+    return combines && (tensor->arg.combine == OP_MAX || tensor->arg.combine == OP_MIN);
+}
+
 int ordered_dim(const Node *tensor) {
     if (tensor->op == OP_WRITE && tensor->src[2]->op == OP_GATHER) return tensor->src[2]->arg.id;
     return tensor->op == OP_SCAN || tensor->op == OP_ARGSORT ? tensor->arg.id : NONE;
@@ -132,13 +137,13 @@ static void store_under_extremes(Fusion *f) {
     EACH(node, f->walk->nodes) {
         Node *n = *node;
         bool combines = n->op == OP_REDUCE || n->op == OP_SCAN;
-        bool is_extreme = combines && (n->arg.combine == OP_MAX || n->arg.combine == OP_MIN);
-        if (is_extreme && info_of(f, n->src[0])->inexact) {
+        if (is_extreme(n) && info_of(f, n->src[0])->inexact) {
             info_of(f, lasting_under(f, n->src[0]))->must_store = true;
             continue;
         }
         bool *inexact = &info_of(f, n)->inexact;
-        *inexact = is_float(n->dtype) && ((combines && !is_extreme) || ops[n->op].cost >= ops[OP_EXP].cost);
+        *inexact =
+            is_float(n->dtype) && ((combines && !is_extreme(n)) || ops[n->op].cost >= ops[OP_EXP].cost);
         FOR(i, n->count) *inexact |= info_of(f, n->src[i])->inexact;
     }
 }
