@@ -36,6 +36,7 @@ static const char prelude[] =
     "#define STORE(space, t, p, value) LOAD(space, t, p) = value\n"
     "#define LOAD_ALIGNED LOAD\n"
     "#define STORE_ALIGNED STORE\n"
+    /* Other threads see these stores after the pool's next atomic exchange, which on x86 is a full fence. */
     "#ifdef __clang__\n"
     "#define STREAM(space, t, p, v) \\\n"
     "    if (in_place || (u64)(p) % sizeof(t)) STORE(space, t, p, v); else __builtin_nontemporal_store(v, (t *)(p))\n"
