@@ -94,11 +94,14 @@ end)
 describe("a recording of layers with large activations", function()
   local function gradients(x, up, down)
     up, down = lg.nn.parameter(up), lg.nn.parameter(down)
-    local found = lg.grad(x:matmul(up):gelu({ approximate = "tanh" }):matmul(down):square():sum(), { up, down })
+    local hidden = x:matmul(up)
+    local normed = hidden:layer_norm({ 251 }, { weight = up[1], bias = up[2] })
+    local found =
+      lg.grad((hidden:gelu({ approximate = "tanh" }):matmul(down) * normed:matmul(down)):sum(), { up, down })
     return found[1]:detach(), found[2]:detach()
   end
 
-  it("gives the same gradients for working an activation out again", function()
+  it("gives the same gradients for working an activation and a norm out again", function()
     local x, up, down = lg.realize(lg.randn(1100, 9), lg.randn(9, 251), lg.randn(251, 7))
     local got, want =
       { lg.jit(gradients)(x, up, down) }, { gradients(x:cast("float64"), up:cast("float64"), down:cast("float64")) }

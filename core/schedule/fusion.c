@@ -17,6 +17,7 @@ enum {
     COST_PER_LINE = 4,
     MOST_OUTPUTS = 8,
     LONGEST_RECOMPUTED = 64,
+    SMALLEST_RECOMPUTED = 1 << 19, /* in bytes */
     MOST_FUSED_LOOPS = 40,
     SPARE_ARGUMENTS = 12, /* for the first output, and for one more op with the offsets of its operands */
 };
@@ -213,35 +214,43 @@ static int channels_of(const Fusion *f, const Node *tensor, const Info *info) {
     return NONE;
 }
 
-/* The one tensor that a short element-wise formula is of, or NULL. `budget` is for the work, term by term. */
-static Node *argument_of(const Fusion *f, Node *tensor, int *budget) {
-    if (!op_is(tensor->op, ELEMENTWISE) || !isfinite(info_of(f, tensor)->work)) return tensor;
-    Node *argument = NULL;
-    *budget -= 1 + ops[tensor->op].cost;
-    FOR(i, tensor->count) {
-        if (is_const(tensor->src[i])) continue;
-        Node *found = *budget > 0 ? argument_of(f, tensor->src[i], budget) : NULL;
-        if (!found || (argument && found != argument)) return NULL;
-        argument = found;
+/* A short element-wise formula of one tensor, and of any smaller ones that are broadcast. */
+typedef struct Formula {
+    Node *argument;
+    Nodes broadcast;
+    int work;      /* term by term */
+    int last_read; /* the position of the last kernel that reads the argument, or a part of the formula */
+} Formula;
+
+static bool add_to_formula(const Fusion *f, Formula *formula, Node *tensor) {
+    const Info *info = info_of(f, tensor);
+    if (tensor->op == OP_EXPAND) PUSH(f->g->arena, formula->broadcast, tensor);
+    if (tensor->op == OP_EXPAND || is_const(tensor)) return true;
+    if (formula->work)
+        EACH(use, info->uses) formula->last_read = (int)max64(formula->last_read, use->kernel->position);
+    if (!op_is(tensor->op, ELEMENTWISE) || !isfinite(info->work)) {
+        if (!formula->argument) formula->argument = tensor;
+        return formula->argument == tensor;
     }
-    return argument;
+    formula->work += 1 + ops[tensor->op].cost;
+    FOR(i, tensor->count)
+        if (formula->work > LONGEST_RECOMPUTED || !add_to_formula(f, formula, tensor->src[i])) return false;
+    return true;
 }
 
-/* An activation would be kept for its layer's gradient, and so would its input. Where that is so, the later
- * contraction works the activation out again as it packs it. */
+/* An activation or a norm would be kept for the next layer's gradient, and its input for its own. Where that
+ * is so, the later contraction works it out again as it packs it. */
 static void recompute_when_packing(Fusion *f, Node *tensor, Info *info) {
     if (!f->replayed || f->traits.has_groups || info->must_store || info->uses.count != 2) return;
     Use *late = &info->uses.at[info->uses.at[1].kernel->position > info->uses.at[0].kernel->position];
     Use *early = &info->uses.at[late == info->uses.at];
-    if (!late->operand || late->partial || late->kernel == early->kernel || !is_too_large_for_cache(tensor))
-        return;
-    Node *argument = argument_of(f, tensor, &(int){LONGEST_RECOMPUTED});
-    if (!argument || argument == tensor) return;
-    bool is_kept = false;
-    EACH(use, info_of(f, argument)->uses) is_kept |= use->kernel->position >= late->kernel->position;
-    if (!is_kept) return;
+    if (!late->operand || late->partial || late->kernel == early->kernel) return;
+    Formula formula = {0};
+    if (byte_count(tensor) < SMALLEST_RECOMPUTED || !add_to_formula(f, &formula, tensor)) return;
+    if (!formula.argument || formula.last_read < late->kernel->position) return;
     PUSH(f->g->arena, late->kernel->group.recomputed, tensor);
-    read_tensor(f, argument, *late);
+    read_tensor(f, formula.argument, *late);
+    EACH(small, formula.broadcast) read_tensor(f, *small, *late);
     info->uses.at[0] = *early;
     info->uses.count = 1;
 }

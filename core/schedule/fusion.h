@@ -55,6 +55,5 @@ static inline Info *info_of(const Fusion *f, const Node *tensor) {
 void survey(Fusion *f);
 bool needs_own_kernel(const Node *tensor);
 void store_whole(Fusion *f, const Node *tensor);
-bool is_too_large_for_cache(const Node *tensor);
 /* `work` is for one element, and `evaluations` is how many elements its readers would compute in all. */
 bool cheaper_to_recompute(const Node *tensor, double work, double evaluations);

@@ -44,8 +44,9 @@ bool needs_own_kernel(const Node *tensor) {
     return tensor->op == OP_WRITE || tensor->op == OP_STORED || ordered_dim(tensor) != NONE;
 }
 
-bool is_too_large_for_cache(const Node *tensor) { return byte_count(tensor) > CACHED_BYTES; }
-static double distance_of(const Node *tensor) { return is_too_large_for_cache(tensor) ? MEMORY_FACTOR : 1; }
+static double distance_of(const Node *tensor) {
+    return byte_count(tensor) > CACHED_BYTES ? MEMORY_FACTOR : 1;
+}
 static double load_cost(const Node *tensor) { return LOAD_COST * distance_of(tensor); }
 
 bool cheaper_to_recompute(const Node *tensor, double work, double evaluations) {
