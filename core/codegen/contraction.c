@@ -114,8 +114,8 @@ static void store_columns(Contraction *c, Node *first_row, Node *result_row, Nod
     Node *left = times(g, program_loop(p, pieces(g, c->columns, p->lanes)), p->lanes);
     Node *top = times(g, program_loop(p, pieces(g, rows, p->lanes)), p->lanes), *lane = program_lane(p);
     FOR(i, p->lanes)
-        square[i] =
-            fetch(c, result_at(c, plus(g, add(g, result_row, top), i), add(g, left, lane)), boolean(g, true));
+        square[i] = program_fetch(p, SCRATCH, c->sum->dtype,
+                                  result_at(c, plus(g, add(g, result_row, top), i), add(g, left, lane)));
     transpose_square(p, square);
     FOR(i, p->lanes)
         program_put(p, SCRATCH, plus(g, add(g, turned, add(g, top, lane)), i * pitch), square[i], NULL,

@@ -67,13 +67,6 @@ int open_tile_k(Contraction *c, Node **position) {
     return 1;
 }
 
-static bool runs_along(Graph *g, Node *operand, Node *loop) {
-    int64_t stride;
-    Node *load = widest_load(g, operand, UINT64_MAX);
-    return load && !(load->src[1]->loops & loop_bit(loop)) && stride_along(g, load->src[0], loop, &stride) &&
-           stride == 1;
-}
-
 static Node *b_at(const Contraction *c, Node *column) {
     return along(c->g, at_k(c, c->t.b), &c->t.n, add(c->g, c->n_start, column));
 }
@@ -88,11 +81,11 @@ static Node *packed_b_at(const Contraction *c, Node *k, Node *column) {
 
 /* A block's short pieces of far-apart rows give the processor nothing to go by. */
 static void fetch_ahead(const Contraction *c, Node *column) {
-    enum { ROWS_AHEAD = 6, FAR_BYTES = 512 };
+    enum { ROWS_AHEAD = 6 };
     int64_t stride;
     Node *load = widest_load(c->g, c->t.b, UINT64_MAX), *last = c->t.k->src[c->t.k->count - 1];
     if (!load || !stride_along(c->g, load->src[0], last, &stride) ||
-        stride * dtypes[load->dtype].bytes < FAR_BYTES)
+        stride * dtypes[load->dtype].bytes < FAR_STRIDE)
         return;
     Node *index = along(c->g, at_k(c, load->src[0]), &c->t.n, add(c->g, c->n_start, column));
     program_prefetch(c->p, load, plus(c->g, index, ROWS_AHEAD * stride));
@@ -116,7 +109,8 @@ static Node *pack_squares(Contraction *c) {
     Graph *g = c->g;
     Node *position = fresh_range(g, c->kernel, integer(g, c->t.k_block)), *count = flatten_k(c, position);
     if (!count || c->t.k_block < p->lanes || p->target->group_threads) return NULL;
-    if (!runs_along(g, b_at(c, integer(g, 0)), position) || walk_find(g->arena, c->t.b, OP_LOAD).count > 1)
+    Node *load = widest_load(g, b_at(c, integer(g, 0)), UINT64_MAX);
+    if (!load || !is_contiguous(g, load, position) || walk_find(g->arena, c->t.b, OP_LOAD).count > 1)
         return NULL;
     Node *lanes = integer(g, p->lanes), *square[MOST_LANES];
     Node *first = mul(g, program_loop(p, pieces(g, c->columns, p->lanes)), lanes);

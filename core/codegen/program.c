@@ -86,6 +86,7 @@ static Node *ready(Program *p, Node *value) {
 void program_compute(Program *p, Node *value) { ready(p, value); }
 
 void program_compute_abreast(Program *p, Node *values) {
+    if (values->count == 1) return;
     Nodes *steps = NEW(p->g->arena, Nodes, values->count);
     int longest = 0;
     FOR(i, values->count) {
@@ -94,7 +95,7 @@ void program_compute_abreast(Program *p, Node *values) {
             if ((*node)->vector && is_float((*node)->dtype)) PUSH(p->g->arena, steps[i], *node);
         longest = (int)max64(longest, steps[i].count);
     }
-    FOR(step, values->count > 1 ? longest : 0)
+    FOR(step, longest)
         FOR(i, values->count)
             if (step < steps[i].count) define(p, steps[i].at[step]);
 }

@@ -149,7 +149,7 @@ double vector_cost(Program *p, Node *root, uint64_t mask) {
             Node *loop = loops.at[innermost_id(all & mask)];
             bool is_access = node->op == OP_LOAD || node->op == OP_STORE;
             int64_t partial = is_access ? trips(loop) % p->lanes : 0;
-            if (is_access && is_masked(p, node, loop))
+            if (is_masked(p, node, loop))
                 cost *= 3 * (double)ceil_div(trips(loop), p->lanes) / (double)trips(loop);
             else if (is_access && !is_contiguous(p->g, node, loop))
                 cost *= 1.5;

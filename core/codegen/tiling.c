@@ -17,7 +17,6 @@ enum {
     ROWS_PER_PACKING = 256, /* to share the cost of packing a block of b */
     PANELS_PER_PACKING = 8, /* likewise, a tile of a */
     USUAL_THREADS = 8,
-    FAR_STRIDE = 512, /* in bytes */
 };
 
 Axis axis_over(Graph *g, int count, Node *const *loops) {

@@ -6,6 +6,8 @@
 
 #include "codegen/lower.h"
 
+enum { FAR_STRIDE = 512 }; /* in bytes */
+
 /* Some loops, counted through as one number. */
 typedef struct Axis {
     Nodes loops;

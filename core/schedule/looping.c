@@ -22,7 +22,7 @@ typedef struct Joiner {
     Graph *g;
     Plan *plan;
     Step step;
-    int64_t *offsets; /* by slot: one more than its place in scratch memory, or 0 */
+    int64_t *offsets; /* by slot: its place in scratch memory, or NONE */
     int64_t scratch_bytes;
 } Joiner;
 
@@ -37,10 +37,13 @@ static Node *renumbered(Joiner *j, const Step *stage, Node *node, const Map *ima
     if (node->op == OP_LOAD || node->op == OP_STORE) {
         int slot = stage->slots.at[node->arg.id];
         DType dtype = node->op == OP_LOAD ? node->dtype : node->src[1]->dtype;
-        if (j->offsets[slot]) recipe.arg.max = 0;
-        recipe.arg.id = j->offsets[slot] ? SCRATCH : number_in(j->plan, &j->step.slots, slot);
-        if (j->offsets[slot])
-            src[0] = plus(g, src[0], j->offsets[slot] / ALIGNMENT * (ALIGNMENT / dtypes[dtype].bytes));
+        if (j->offsets[slot] == NONE) {
+            recipe.arg.id = number_in(j->plan, &j->step.slots, slot);
+        } else {
+            recipe.arg.id = SCRATCH;
+            recipe.arg.max = 0;
+            src[0] = plus(g, src[0], j->offsets[slot] / dtypes[dtype].bytes);
+        }
     }
     return node_make(g, &recipe);
 }
@@ -58,7 +61,7 @@ static void place_outputs(Joiner *j, const Step *stage, const Group *group) {
         if (group->outputs.at[i].tensor->op == OP_WRITE) {
             j->step.outputs = number_in(j->plan, &j->step.slots, slot) + 1;
         } else {
-            j->offsets[slot] = j->scratch_bytes + 1;
+            j->offsets[slot] = j->scratch_bytes;
             j->scratch_bytes += round_up(j->plan->slots.at[slot].bytes, ALIGNMENT);
         }
     }
@@ -86,6 +89,7 @@ void join_loops(Graph *g, Plan *plan, const Walk *walk, Groups groups) {
         if ((*node)->op == OP_LOOPED) ends[(*node)->src[1]->level] = *node;
     FOR(t, groups.count) PUSH(g->arena, members[groups.at[t]->outputs.at[0].tensor->level], t);
     Joiner fresh = {.g = g, .plan = plan, .offsets = NEW(g->arena, int64_t, plan->slots.count)};
+    FOR(slot, plan->slots.count) fresh.offsets[slot] = NONE;
     Step *steps = NEW(g->arena, Step, groups.count);
     FOR(t, groups.count) {
         int loop = groups.at[t]->outputs.at[0].tensor->level;
