@@ -80,6 +80,8 @@ LG_API const char *lg_message(lg_context *ctx);
 LG_API void lg_log(lg_context *ctx, const char *message);
 LG_API int lg_configure(lg_context *ctx, const lg_settings *settings);
 LG_API int lg_default_threads(void);
+/* A clock that never goes back. */
+LG_API double lg_seconds(void);
 /* Frees what dropped handles held. A call that returns a status does so too, as it ends. */
 LG_API void lg_sweep(lg_context *ctx);
 LG_API int lg_synchronize(lg_context *ctx);

@@ -1,4 +1,5 @@
 /* Entry points for the context and for handles. */
+#include "os/threads.h"
 #include "rewrite/formula.h"
 #include "runtime/pool.h"
 #include "runtime/runtime.h"
@@ -45,6 +46,7 @@ lg_state *lg_state_of(lg_context *ctx) { return &ctx->state; }
 const char *lg_message(lg_context *ctx) { return ctx->message; }
 void lg_log(lg_context *ctx, const char *message) { report(ctx, "%s", message); }
 int lg_default_threads(void) { return pool_default_threads(); }
+double lg_seconds(void) { return seconds_now(); }
 bool lg_interrupt(lg_context *ctx, bool set) { return atomic_exchange(&ctx->interrupted, set); }
 
 void lg_sweep(lg_context *ctx) {

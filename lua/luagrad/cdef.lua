@@ -115,6 +115,7 @@ const char *lg_message(lg_context *ctx);
 void lg_log(lg_context *ctx, const char *message);
 int lg_configure(lg_context *ctx, const lg_settings *settings);
 int lg_default_threads(void);
+double lg_seconds(void);
 void lg_sweep(lg_context *ctx);
 int lg_synchronize(lg_context *ctx);
 _Bool lg_interrupt(lg_context *ctx, _Bool set);

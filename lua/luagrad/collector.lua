@@ -9,12 +9,15 @@ local persistent = require("luagrad.persistent")
 local collector = {}
 
 local STEP_BYTES = 2 ^ 16 -- growth that is worth a step, which beside a large heap marks about twice as much
-local LEAST_CYCLE_BYTES = 2 ^ 25 -- growth that is worth a whole cycle, however little is held
+local LEAST_ALLOWANCE, MOST_ALLOWANCE = 2 ^ 25, 2 ^ 27
+local TIME_SHARE = 1 / 32 -- that stepping should take
 local MOST_CREDIT = 2 ^ 27
 
-local state = context.state
+local C, state = context.C, context.state
 local baseline = 0 -- the least held since the last step
 local credit = 0 -- what has been freed by hand, and so can be used again without making garbage
+local allowance = LEAST_ALLOWANCE -- growth that is worth a whole cycle, however little is held
+local lately = { since = C.lg_seconds(), seconds = 0, growth = 0 } -- the steps since the allowance was set
 
 local function held()
   return state.bytes + state.host_bytes
@@ -33,20 +36,32 @@ end
 ---@param most_batches? number
 function collector.release(most_batches)
   handles.sweep(most_batches or math.huge)
-  context.C.lg_sweep(context.pointer)
+  C.lg_sweep(context.pointer)
   if not handles.are_due() then
     loans.settle()
   end
 end
 
+-- A cycle takes as long as a kernel needs to write several megabytes. So more results may wait where they come quickly.
+local function adapt(started, growth)
+  local now = C.lg_seconds()
+  lately.seconds, lately.growth = lately.seconds + now - started, lately.growth + growth
+  if lately.growth >= allowance and now > lately.since then
+    local wanted = allowance * lately.seconds / (now - lately.since) / TIME_SHARE
+    allowance = math.max(LEAST_ALLOWANCE, math.min(wanted, MOST_ALLOWANCE))
+    lately.since, lately.seconds, lately.growth = now, 0, 0
+  end
+end
+
 -- Asking for as many kilobytes as Lua's heap holds takes the collector through at least one cycle.
 local function step(growth)
-  local heap_kilobytes = collectgarbage("count")
-  local cycle_bytes = math.max(LEAST_CYCLE_BYTES, held() / 4, heap_kilobytes * 1024)
+  local started, heap_kilobytes = C.lg_seconds(), collectgarbage("count")
+  local cycle_bytes = math.max(allowance, held() / 4, heap_kilobytes * 1024)
   collectgarbage("step", math.ceil(heap_kilobytes * math.min(1, growth / cycle_bytes)))
   if handles.are_due() then
     collector.release(growth / STEP_BYTES)
   end
+  adapt(started, growth)
 end
 
 ---Called before each native call that may allocate.

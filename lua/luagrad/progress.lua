@@ -1,27 +1,20 @@
 -- `lg.progress`: on a terminal, a bar that redraws itself; in a log, a line for each tenth of the work.
 
 local check = require("luagrad.check")
+local context = require("luagrad.context")
 local core = require("luagrad.core")
 local errors = require("luagrad.errors")
-local ffi = require("ffi")
 local lists = require("luagrad.lists")
 local options = require("luagrad.options")
 local ranks = require("luagrad.ranks")
 local terminal = require("luagrad.terminal")
 
-ffi.cdef('int luagrad_clock(int, long *) asm("clock_gettime");')
-
-local MONOTONIC = ffi.os == "OSX" and 6 or 1
 local BAR_WIDTH, REDRAW_SECONDS, LOG_LINES = 20, 0.1, 10
 local BYTE_UNITS = { " B", " kB", " MB", " GB" }
 -- A line that wrapped could not be redrawn, so the terminal's wrapping is off while it is written.
 local REDRAW = "\r\27[?7l%s\27[K\27[?7h"
 
-local function now()
-  local time = ffi.new("long[2]")
-  ffi.C.luagrad_clock(MONOTONIC, time)
-  return tonumber(time[0]) + tonumber(time[1]) * 1e-9
-end
+local now = context.C.lg_seconds
 
 local function clock(seconds)
   seconds = math.floor(seconds + 0.5)
