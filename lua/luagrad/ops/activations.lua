@@ -221,7 +221,7 @@ function Tensor:softmax(dim)
   return evaluate(self, function(x)
     local logits, dims = shifted(x, dim)
     local weights = logits:exp()
-    return weights / core.reduce("add", weights, dims)
+    return weights * core.reduce("add", weights, dims):reciprocal() -- a division would take as long as `exp`
   end)
 end
 
