@@ -55,8 +55,7 @@ static void configure(Device *device) {
     Toolchain *toolchain = toolchain_new(ctx);
     toolchain_free(ctx, cpu->toolchain);
     cpu->toolchain = toolchain;
-    cpu->target = cpu_target();
-    cpu->target.threads = threads;
+    cpu->target = cpu_target(threads);
     cpu->is_being_packed = getenv(NOTES_VARIABLE) != NULL;
     if (ctx->settings.debug >= 1)
         report(ctx, "cpu: %d threads, %d vectors of %d bytes, %" PRId64 " KB of L2", threads,

@@ -9,8 +9,20 @@
 
 #include <cpuid.h>
 
-/* Stores that pass the caches by have been measured only on AMD's. */
-static bool streams_well(void) { return __builtin_cpu_is("amd"); }
+/* Ice Lake's servers, and the later ones, which have AMX. Their last cache takes stores no faster than
+ * memory. */
+static bool is_recent_xeon(void) {
+    enum { AMX_TILE = 1 << 24 };
+    unsigned a, b, c, d = 0;
+    __get_cpuid_count(7, 0, &a, &b, &c, &d);
+    return __builtin_cpu_is("icelake-server") || (__builtin_cpu_is("intel") && (d & AMX_TILE));
+}
+
+/* The caches that a result is worth storing in, or 0 where passing them by has not been found to pay. */
+static int64_t useful_cache_bytes(const Target *target) {
+    if (is_recent_xeon()) return target->threads * target->l2_bytes;
+    return __builtin_cpu_is("amd") ? max64(0, processor_cache_bytes(3)) / 2 : 0;
+}
 
 static Target vector_unit(void) {
     int bytes = __builtin_cpu_supports("avx512f") ? 64 : __builtin_cpu_supports("avx2") ? 32 : 16;
@@ -34,7 +46,10 @@ Digest digest_processor(Digest before) {
 
 #else
 
-static bool streams_well(void) { return false; }
+static int64_t useful_cache_bytes(const Target *target) {
+    (void)target;
+    return 0;
+}
 
 #if defined(__aarch64__)
 static Target vector_unit(void) { return neon_target; }
@@ -55,10 +70,11 @@ static int64_t cache_bytes(int level, int64_t usual) {
     return bytes > 0 ? bytes : usual;
 }
 
-Target cpu_target(void) {
+Target cpu_target(int threads) {
     Target target = vector_unit();
+    target.threads = threads;
     target.l1_bytes = cache_bytes(1, 32 << 10);
     target.l2_bytes = cache_bytes(2, 512 << 10);
-    target.streamed_bytes = streams_well() ? cache_bytes(3, 0) / 2 : 0;
+    target.streamed_bytes = useful_cache_bytes(&target);
     return target;
 }

@@ -6,7 +6,7 @@
 #include "runtime/pool.h"
 
 /* The processor that this process runs on, which is what kernels are compiled for. */
-Target cpu_target(void);
+Target cpu_target(int threads);
 
 typedef struct Build {
     /* Defines one function, a KernelFunction, under the name KERNEL, which the toolchain defines. */

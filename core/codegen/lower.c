@@ -33,6 +33,16 @@ void fetch_stream(Program *p, const Node *load, Node *index, int64_t row) {
         fetch_ahead(p, load, index, row, (int64_t)p->lanes * p->lanes);
 }
 
+bool should_stream(Program *p, const Node *kernel, Node *loop) {
+    const Node *store = kernel->src[0];
+    int bytes = dtypes[store->src[1]->dtype].bytes;
+    if (!p->target->streamed_bytes || p->in_stage || kernel->count > 1) return false;
+    bool whole_lines = kernel_loops(kernel)->count == 1 || trips(loop) * bytes % CACHE_LINE == 0;
+    if (store->arg.combine || bytes < 4 || !whole_lines || !is_contiguous(p->g, store, loop)) return false;
+    return choose_whether(p, "streams",
+                          nest_volume(store->src[2]) * bytes >= (double)p->target->streamed_bytes);
+}
+
 Node *scratch_element(Program *p, DType dtype, Node *first, Node *offset) {
     return scratch_load(p->g, dtype, add(p->g, program_declare(p, first, false), offset),
                         boolean(p->g, true));

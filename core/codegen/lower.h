@@ -47,6 +47,10 @@ void fetch_ahead(Program *p, const Node *load, Node *index, int64_t row, int64_t
  * short for the processor to see a stream in each. */
 void fetch_stream(Program *p, const Node *load, Node *index, int64_t row);
 
+/* Whether to store past the caches, in vectors along `loop`. A result too large for them would only push its
+ * input out, after being read for nothing. */
+bool should_stream(Program *p, const Node *kernel, Node *loop);
+
 /* How many tasks so much work is worth. It does not depend on the threads, so neither does any kernel. */
 int64_t tasks_for(const Program *p, double work);
 

@@ -151,20 +151,6 @@ static Node *cut_into_tasks(Nest *nest, Node *work, int depth, int64_t wanted) {
     return substitute(g, work, cut, from, to);
 }
 
-/* A result that fills the last cache together with its input would only push that out, after being read for
- * nothing. */
-static bool should_stream(const Nest *nest) {
-    Program *p = nest->p;
-    const Node *store = nest->kernel->src[0];
-    int bytes = dtypes[store->src[1]->dtype].bytes;
-    if (!p->target->streamed_bytes || p->in_stage || !nest->copies || nest->kernel->count > 1) return false;
-    Node *loop = nest->loops[nest->depth - 1];
-    bool whole_lines = nest->depth == 1 || trips(loop) * bytes % CACHE_LINE == 0;
-    if (store->arg.combine || bytes < 4 || !whole_lines || !is_contiguous(p->g, store, loop)) return false;
-    return choose_whether(p, "streams",
-                          nest_volume(store->src[2]) * bytes >= (double)p->target->streamed_bytes);
-}
-
 void lower_nest(Program *p, Node *kernel) {
     Graph *g = p->g;
     Nest nest = {.p = p, .kernel = kernel, .depth = kernel_loops(kernel)->count};
@@ -173,7 +159,7 @@ void lower_nest(Program *p, Node *kernel) {
     int divisible = divisible_depth(&nest, reductions);
     if (nest.depth > 1 && divisible == nest.depth) choose_innermost(&nest, kernel);
     nest.copies = choose_copies(&nest, kernel, reductions);
-    p->streams = should_stream(&nest);
+    p->streams = nest.copies && should_stream(p, kernel, nest.loops[nest.depth - 1]);
 
     FOR(depth, nest.depth + 1) PUSH(g->arena, levels, store_operands(g, kernel, depth));
     Node *work = lower_reductions(p, tuple(g, levels.count, levels.at));

@@ -254,8 +254,15 @@ static bool should_unroll(Program *p, const Tiling *t) {
            choose_whether(p, "unrolled", work_of(t) >= LEAST_WORK && length >= SHORTEST_LOOP);
 }
 
+/* A longer sum hides the wait for its result's memory, once that is asked for. */
+static bool should_stream_results(Program *p, const Tiling *t, const Node *kernel) {
+    enum { SHORT_SUM = 32 };
+    return !t->turns && t->n.loops.count && nest_volume(t->k) <= SHORT_SUM &&
+           should_stream(p, kernel, LAST(t->n.loops));
+}
+
 static bool should_fetch(Program *p, const Tiling *t, int bytes) {
-    if (p->target->group_threads || p->in_stage || t->turns || !t->one_k_block) return false;
+    if (p->target->group_threads || p->in_stage || p->streams || t->turns || !t->one_k_block) return false;
     return choose_whether(p, "fetches", work_of(t) / nest_volume(t->k) * bytes > (double)p->target->l2_bytes);
 }
 
@@ -272,6 +279,7 @@ Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     choose_packing_of_a(p, &t);
     t.tabulates_k = should_tabulate_k(p, &t);
     t.unrolls = should_unroll(p, &t);
+    p->streams = should_stream_results(p, &t, kernel);
     t.fetches = should_fetch(p, &t, dtypes[sum->dtype].bytes);
     return t;
 }

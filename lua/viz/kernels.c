@@ -58,7 +58,7 @@ static int lower(Context *ctx, const Target *target, Node *kernel) {
 }
 
 void lower_the_rest(Recorder *r) {
-    Target target = cpu_target();
+    Target target = cpu_target(0);
     FOR(i, r->kernels.count) {
         Node *kernel = r->kernels.at[i].copy;
         if (kernel && row_find(r, PROGRAMS, kernel->hash) == NONE) lower(r->spare, &target, kernel);

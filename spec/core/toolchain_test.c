@@ -467,7 +467,7 @@ static void the_target_is_the_one_that_the_compiler_sees(void **state) {
                        "#else\n#define BYTES 16\n#endif\n"
                        "void KERNEL(void *const *buffers) { *(float *)buffers[0] = BYTES; }"};
     toolchain_build(ctx, toolchain, "", &width, 1);
-    Target target = cpu_target();
+    Target target = cpu_target(1);
     assert_int_equal(target.vector_bytes, (int)result_of(width.function));
     assert_in_range(target.l1_bytes, 4 << 10, target.l2_bytes);
     leave(ctx);
