@@ -29,7 +29,8 @@ static Target vector_unit(void) {
     return (Target){.vector_bytes = bytes,
                     .vector_registers = bytes == 64 ? 32 : 16,
                     .converts_float16 = baseline_runs_here(baseline_named("v3")),
-                    .multiplies_bytes = true};
+                    .multiplies_bytes = true,
+                    .has_whole_dots = __builtin_cpu_supports("avx512vnni")};
 }
 
 Digest digest_processor(Digest before) {

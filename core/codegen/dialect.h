@@ -16,6 +16,7 @@
  *     LOAD_SOME(t, p, n, plain), STORE_SOME(t, p, n, v, plain)
  *   for a target that converts float16, WIDEN(h), NARROW(x), VWIDEN(h) and VNARROW(x)
  *   for a target that multiplies bytes, DOT(sums, a, b), TOTAL(sums, factor), and QUADS1(p) to QUADS4(p, ...)
+ *   for a target that has whole dots, WHOLE_DOT(sums, a, b)
  *   for groups of threads, BARRIER
  *   for tensor cores, the functions fragment, transposed_fragment, mma_DTYPE<half> and mma_row
  *   and with `vector_macros`, UNARY(t, op, a), and BINARY(t, a, op, b), COMPARE and WRAPPING (unsigned) alike

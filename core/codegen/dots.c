@@ -72,20 +72,22 @@ static Node *word_of_values(const Dots *d, const Tile *tile, int row, int word) 
 static void add_chain(const Dots *d, const Tile *tile, Node *operands, int first, int count, Node **dots) {
     Graph *g = d->c.g;
     int vectors = d->c.t.vectors, across = vectors * d->planes;
+    bool is_whole = d->c.p->target->has_whole_dots;
     Node *pairs[2 * MOST_TILE] = {0}, *codes[2 * MOST_TILE] = {0};
     for (int word = first; word < first + count; word++) {
         FOR(i, across) codes[i] = operand_at(d, tile, operands, i / vectors * d->words + word, i % vectors);
         FOR(i, d->c.t.rows * across) {
             Node *before = pairs[i] ? pairs[i] : constant(g, UINT32, (Number){0});
-            pairs[i] = MAKE(g, .op = OP_DOT, .dtype = UINT32,
+            pairs[i] = MAKE(g, .op = OP_DOT, .dtype = UINT32, .arg.id = is_whole,
                             SOURCES(before, codes[i % across], word_of_values(d, tile, i / across, word)));
             program_compute(d->c.p, pairs[i]);
         }
     }
     FOR(i, d->c.t.rows * across) {
         Node **dot = &dots[i / across * vectors + i % vectors];
-        Node *total = MAKE(g, .op = OP_TOTAL, .dtype = INT32, .arg.id = i % across < vectors ? 1 : 16,
-                           SOURCES(pairs[i]));
+        Node *total = is_whole ? convert(g, OP_BITCAST, INT32, pairs[i])
+                               : MAKE(g, .op = OP_TOTAL, .dtype = INT32,
+                                      .arg.id = i % across < vectors ? 1 : 16, SOURCES(pairs[i]));
         *dot = *dot ? add(g, *dot, total) : total;
     }
 }

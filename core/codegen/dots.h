@@ -23,7 +23,7 @@ typedef struct Dots {
     Axis blocks, groups;        /* the sum's loops: those that stay loops, and those within a block */
     Nodes scales;               /* the floats of the sum that belong to the codes */
     int words, planes;          /* each word of codes comes in so many parts */
-    int chain;                  /* so many words can be added up in 16 bits */
+    int chain;                  /* so many words can be added up with no overflow */
     /* A tuple for each group of a block: its words, plane by plane, and then its scales, all as uint32 */
     Node *operands;
 } Dots;

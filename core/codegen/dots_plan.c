@@ -112,8 +112,9 @@ static void find_operands(Dots *d) {
         words[i] = word.value;
         bits |= word.bits;
     }
-    d->planes = bits > LARGEST_CODE ? 2 : 1;
-    d->chain = INT16_MAX / (2 * -INT8_MIN * (d->planes > 1 ? 15 : (int)bits));
+    bool is_whole = d->c.p->target->has_whole_dots;
+    d->planes = bits > LARGEST_CODE && !is_whole ? 2 : 1;
+    d->chain = is_whole ? d->words : INT16_MAX / (2 * -INT8_MIN * (d->planes > 1 ? 15 : (int)bits));
     FOR(group, groups) operands[group] = operands_of_group(d, words + (ptrdiff_t)group * d->words, group);
     d->operands = tuple(g, groups, operands);
 }

@@ -345,7 +345,7 @@ const char *render_expression(Renderer *r, const Node *n) {
     case OP_WEAVE: return weave(r, n);
     case OP_QUADS: return quads(r, n);
     case OP_DOT:
-        return FORMAT("DOT(%s, %s, %s)", render_operand(r, n->src[0], true),
+        return FORMAT("%sDOT(%s, %s, %s)", n->arg.id ? "WHOLE_" : "", render_operand(r, n->src[0], true),
                       render_operand(r, n->src[1], true), render_operand(r, n->src[2], true));
     case OP_TOTAL: return FORMAT("TOTAL(%s, %d)", render_operand(r, n->src[0], true), n->arg.id);
     case OP_FRAGMENT:

@@ -160,6 +160,14 @@ static const char prelude[] =
     "#define DOT(s, a, b) ((vu32)((Halves)s + (Halves)PAIRS(a, b)))\n"
     "#define TOTAL BOTH\n"
     "#endif\n"
+    "#define NIBBLES(a, b, factor) (vu32)BOTH(PAIRS((a & 0x0F0F0F0F), b), factor)\n"
+    "#define BY_NIBBLES(s, a, b) (s + NIBBLES(a, b, 1) + NIBBLES(a >> 4, b, 16))\n"
+    "#if defined(__AVX512VNNI__) && defined(__AVX512VL__)\n"
+    "#define WHOLE_DOT(s, a, b) NATIVE(vu32, s, FITS(vu32), BY_NIBBLES(s, a, b), \\\n"
+    "    \"vpdpbusd %2, %1, %0\" : \"+v\"(R(r_)) : \"v\"(R(a)), \"v\"(R(b)))\n"
+    "#else\n"
+    "#define WHOLE_DOT BY_NIBBLES\n"
+    "#endif\n"
 
     /* Whether a multiply and an add are fused depends on the processor alone, never on the compiler. */
     "#if !defined(__FMA__) && !defined(__aarch64__)\n"

@@ -13,6 +13,7 @@ typedef struct Target {
     int threads;            /* that share a kernel, or 0 if that is unknown. It never changes a result. */
     bool converts_float16;  /* to and from float32, in one instruction */
     bool multiplies_bytes;  /* its dialect can sum their products within a lane */
+    bool has_whole_dots;    /* and one instruction adds four of those, of any size, to an int32 */
 
     /* A GPU, or anything that is programmed as one */
     int group_threads; /* the most in one group, a power of two; 0 on a CPU */

@@ -25,6 +25,7 @@ enum {
  * A sum may leave out a term that CAUSAL has zeroed, even if its other factor is not finite.
  * A WEAVE with `max` takes in turn the lower halves of each four lanes, or the upper if `min`.
  * In a DOT, a's bytes are at most 127 and b's are signed, and half of a lane's products have to fit in int16.
+ * With an `id` of 1 it is whole: any bytes will do, and its sums are int32 that need no TOTAL.
  * The kernels of STAGES share the buffers, and `value` bytes of scratch memory. */
 // clang-format off
 #define OPS(X)                                                                                               \
