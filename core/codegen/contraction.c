@@ -190,7 +190,7 @@ void lower_contraction(Program *p, Node *kernel, Node *sum) {
     Contraction c = {
         .p = p, .g = g, .t = t, .kernel = kernel, .sum = sum, .width = (int64_t)t.vectors * p->lanes};
     c.packed_b = program_scratch(p, sum->dtype, t.packs_b ? t.k_block * t.n_block : 0);
-    c.packed_a = program_scratch(p, sum->dtype, t.packs_a ? t.k_block * t.a_pitch * t.group : 0);
+    c.packed_a = program_scratch(p, sum->dtype, t.packs_a ? t.a_pitch * t.group : 0);
     c.offsets = program_scratch(p, INT64, t.tabulates_k ? t.k_block : 0);
     c.results = program_scratch(
         p, sum->dtype,

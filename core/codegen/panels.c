@@ -81,14 +81,14 @@ static Node *packed_b_at(const Contraction *c, Node *k, Node *column) {
 }
 
 /* A block's short pieces of far-apart rows give the processor nothing to go by. */
-static void fetch_later_row(const Contraction *c, Node *column) {
+static void fetch_later_row(const Contraction *c, Node *operand, const Axis *axis, Node *position) {
     enum { ROWS_AHEAD = 6 };
     int64_t stride;
-    Node *load = widest_load(c->g, c->t.b, UINT64_MAX), *last = c->t.k->src[c->t.k->count - 1];
+    Node *load = widest_load(c->g, operand, UINT64_MAX), *last = c->t.k->src[c->t.k->count - 1];
     if (!load || !stride_along(c->g, load->src[0], last, &stride) ||
         stride * dtypes[load->dtype].bytes < FAR_STRIDE)
         return;
-    Node *index = along(c->g, at_k(c, load->src[0]), &c->t.n, add(c->g, c->n_start, column));
+    Node *index = along(c->g, at_k(c, load->src[0]), axis, position);
     program_prefetch(c->p, load, plus(c->g, index, ROWS_AHEAD * stride));
 }
 
@@ -98,7 +98,7 @@ static void pack_vectors(Contraction *c, Node *k, const Stretch *s) {
     Node *all =
         across_stretch(c->p, tuple(g, 2, (Node *[]){packed_b_at(c, k, column), b_at(c, column)}), column, s);
     for (int v = 0; v < s->vectors && s->vectors > 1; v += 2)
-        fetch_later_row(c, plus(g, s->first, (int64_t)v * c->p->lanes));
+        fetch_later_row(c, c->t.b, &c->t.n, add(g, c->n_start, plus(g, s->first, (int64_t)v * c->p->lanes)));
     program_compute_abreast(c->p, all);
     FOR(i, s->vectors) program_put(c->p, SCRATCH, all->src[i]->src[0], all->src[i]->src[1], NULL, false);
 }
@@ -210,7 +210,7 @@ static Node *a_at(const Contraction *c, Node *row) {
 
 static Node *packed_a_at(const Contraction *c, Node *k, Node *tile) {
     Graph *g = c->g;
-    return plus(g, times(g, add(g, times(g, tile, c->t.k_block), k), c->t.a_pitch), c->packed_a);
+    return plus(g, add(g, times(g, tile, c->t.a_pitch), times(g, k, c->t.rows)), c->packed_a);
 }
 
 static void pack_tile_by_elements(Contraction *c, Node *k, Node *first_row, Node *tile) {
@@ -221,17 +221,18 @@ static void pack_tile_by_elements(Contraction *c, Node *k, Node *first_row, Node
                     false);
 }
 
-/* Whole vectors, which overlap, for the tiles that have so many rows from their first on. */
+/* Whole vectors, for the tiles that have so many rows from their first on. The next k overwrites the excess.
+ */
 static void pack_tiles_by_vectors(Contraction *c, Node *k, Node *first_row, Node *tiles) {
     Program *p = c->p;
     Graph *g = c->g;
-    Node *whole =
-        simplify(g, FORMULA(g, "min(max((n - f - w) // r + 1, 0), t)", .n = c->t.m.size, .f = first_row,
-                            .t = tiles, .w = integer(g, c->t.a_pitch), .r = integer(g, c->t.rows)));
-    Node *tile = program_loop(p, whole);
+    Node *whole = simplify(
+        g, FORMULA(g, "min(max((n - f - w) // r + 1, 0), t)", .n = c->t.m.size, .f = first_row, .t = tiles,
+                   .w = integer(g, round_up(c->t.rows, p->lanes)), .r = integer(g, c->t.rows)));
+    Node *tile = program_loop(p, whole), *first = add(g, first_row, times(g, tile, c->t.rows));
+    fetch_later_row(c, c->t.a, &c->t.m, first);
     for (int row = 0; row < c->t.rows; row += p->lanes) {
-        Node *lane = plus(g, program_lane(p), row),
-             *m = add(g, add(g, first_row, times(g, tile, c->t.rows)), lane);
+        Node *lane = plus(g, program_lane(p), row), *m = add(g, first, lane);
         program_put(p, SCRATCH, add(g, packed_a_at(c, k, tile), lane), along(g, at_k(c, c->t.a), &c->t.m, m),
                     NULL, false);
     }

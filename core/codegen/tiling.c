@@ -209,7 +209,7 @@ static void choose_packing_of_a(Program *p, Tiling *t) {
     t->packs_a = choose_whether(p, "packs_a", usual);
     t->a_in_vectors = t->packs_a && by_vectors;
     t->group = t->a_in_vectors || t->turns ? p->lanes : 1;
-    t->a_pitch = t->a_in_vectors ? (int)round_up(t->rows, p->lanes) : t->rows;
+    t->a_pitch = t->k_block * t->rows + (t->a_in_vectors ? p->lanes : 0);
 }
 
 /* A narrow b is as good as packed, and a wider one is not worth packing for a few rows. */

@@ -26,10 +26,10 @@ typedef struct Tiling {
     bool packs_a, packs_b;
     bool b_in_panels;  /* already, and in step with n */
     bool streams_b;    /* a block is one tile wide, and its tiles ask for the next block of b */
-    bool a_in_vectors; /* it is packed along m, with `a_pitch` elements of a tile for each k */
+    bool a_in_vectors; /* it is packed along m */
     bool turns;        /* the results are stored along m */
-    int a_pitch;
-    int group; /* so many tiles of rows are packed or turned at once */
+    int64_t a_pitch;   /* from one packed tile of `a` to the next */
+    int group;         /* so many tiles of rows are packed or turned at once */
 } Tiling;
 
 Tiling tiling_choose(Program *p, Node *kernel, Node *sum);
