@@ -41,6 +41,10 @@ static void rank_contraction(Graph *g, const Node *tensor, const Place *place, N
         FOR(dim, ndim(tensor))
             keys[dim] = !(loops_of(place, dim) & operands[!side]->loops & ~operands[side]->loops);
     }
+    /* No tile runs along a dim that both operands have, as the runs of a long sum are. */
+    int last = ndim(tensor) - 1;
+    while (last >= 0 && !loops_of(place, last)) last--;
+    if (last >= 0 && loops_of(place, last) & operands[0]->loops & operands[1]->loops) keys[last] = 2;
 }
 
 static void rank_like_source(Graph *g, const Node *tensor, const Place *place, Node *value, double *keys) {
