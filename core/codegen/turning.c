@@ -102,6 +102,7 @@ bool lower_turning(Program *p, Node *kernel) {
     Turning t = {.p = p};
     if (!find_loops(&t, kernel) || !choose_whether(p, "turned", true)) return false;
     text_add(&p->notes, "turned in patches of %d x %d", PATCH, PATCH);
+    p->streams = should_stream(p, kernel, t.across);
     Node *stores = open_patch(&t, kernel);
     Nodes loads = loads_to_turn(p, stores, t.across, t.down), copies = {0};
     EACH(load, loads) PUSH(g->arena, copies, turn(&t, *load));
