@@ -262,6 +262,16 @@ describe("a kernel", function()
     assert.are.equal("0.333 0.003 1 5", output)
   end)
 
+  it("that is given as source has its numbers in the types that it states", function()
+    local divided = lg.kernel(function(k)
+      local y = k.output({ 4 }, { dtype = "float64" })
+      local names = { y = y, ["int a"] = 2, ["long b"] = 2 ^ 40, ["float c"] = 2, ["double d"] = 3 }
+      k.source(1, names, { c = "y[0] = 3 / a; y[1] = (b + 1) / 2; y[2] = 3 / c; y[3] = 1 / d;" })
+      return y
+    end)
+    assert.are.same({ 1, 2 ^ 39, 1.5, 1 / 3 }, divided(lg.ones({ 1 }, { device = "cpu" })):totable())
+  end)
+
   it("that is given as source is refused where it has none", function()
     local only_cl = lg.kernel(function(k, x)
       local y = k.output(x.shape)
@@ -331,7 +341,11 @@ describe("a kernel", function()
       ["y = x"] = "result 1 must be a buffer from k.output",
       ["k.source(1, { ['a; b'] = y }, { c = '' })"] = "cannot be a name in C",
       ["k.source(1, { b1 = y }, { c = '' })"] = "is taken",
-      ["k.source(1, { n = 'text' }, { c = '' })"] = "must be a finite number",
+      ["k.source(1, { n = 2 }, { c = '' })"] = 'a number needs its type, as in ["int n"] or ["float n"]',
+      ["k.source(1, { ['float n'] = 'text' }, { c = '' })"] = "n must be a finite number",
+      ["k.source(1, { ['int n'] = 1.5 }, { c = '' })"] = "n must be a whole number",
+      ["k.source(1, { ['int n'] = 2 ^ 31 }, { c = '' })"] = "n must be a whole number",
+      ["k.source(1, { ['short n'] = 1 }, { c = '' })"] = "must be int, long, float or double",
       ["y[1] = 1; k.source(1, {}, { c = '' })"] = "no loops, loads or stores in Lua",
     }
     for text, words in pairs(cases) do

@@ -228,7 +228,7 @@ own.scale = lg.kernel(function(k, x, factor, mistake)
   local y, signs = k.output(x.shape), k.output(x.shape, { dtype = "int32" })
   local body = "y[i] = twice(V[i]) * factor;\nif (V[i] < 0) return;\nsigns[i] = n;" .. (mistake or "")
   local twice = "float twice(float x) { return 2 * x; }"
-  k.source(x:numel(), { V = x, y = y, signs = signs, factor = factor, n = 1 }, {
+  k.source(x:numel(), { V = x, y = y, signs = signs, ["float factor"] = factor, ["int n"] = 1 }, {
     c = { header = "#include <math.h>\nstatic " .. twice, body = body },
     cl = { header = twice, body = "__local float unused[n];" .. body },
     cuda = { header = "static __device__ " .. twice, body = body },

@@ -32,6 +32,14 @@ local source_options = options.define({
   threads = { check.whole_in(1, 1024), 64 },
 })
 
+-- An int is a constant, so that it can size an array.
+local NUMBERS = {
+  int = { check = check.whole_in(-2 ^ 31, 2 ^ 31 - 1), declaration = "enum { %s = %d };" },
+  long = { check = check.whole_in(-2 ^ 53, 2 ^ 53), declaration = "const i64 %s = %d;" },
+  float = { check = check.finite, declaration = "const f32 %s = %af;" },
+  double = { check = check.finite, declaration = "const f64 %s = %a;" },
+}
+
 -- Generated code numbers its own names.
 local function check_name(name)
   if type(name) ~= "string" or not name:find("^[%a_][%w_]*$") then
@@ -39,6 +47,24 @@ local function check_name(name)
   elseif name == "i" or name:find("^[bmo]%d+$") then
     errors.raise('the name "%s" is taken: choose another', name)
   end
+end
+
+-- Lua cannot tell 2.0 from 2, and in C the difference decides what `1 / n` is. So a number's key has its type.
+local function checked_name(trace, key, value)
+  local c_type, name = tostring(key):match("^([%w_ ]+) (.*)$")
+  check_name(name or key)
+  if c_type then
+    local kind = NUMBERS[c_type]
+      or errors.raise("the type in %s must be int, long, float or double, and only a number has one", check.show(key))
+    return { declaration = kind.declaration:format(name, kind.check(sizes.plain(value), name)) }
+  end
+  local memory = buffers.memory_of(trace, value)
+  if not memory then
+    local advice = 'a number needs its type, as in ["int %s"] or ["float %s"]'
+    errors.raise("%s is no buffer of this kernel: " .. advice, key, key, key)
+  end
+  memory.is_loaded = true
+  return { name = key, memory = memory }
 end
 
 local function language_for(device, opts)
@@ -53,17 +79,10 @@ end
 
 ---What `k.source` was given, once it is known to be good.
 function source.checked(trace, count, names, opts)
-  local given, named = source_options(check.table(opts, "the sources")), {}
-  for i, name in ipairs(lists.sorted_keys(check.table(names, "the names"))) do
-    check_name(name)
-    local memory = buffers.memory_of(trace, names[name])
-    named[i] = { name = name, memory = memory }
-    if memory then
-      memory.is_loaded = true
-    else
-      named[i].number = check.finite(sizes.plain(names[name]), name .. ", which is no buffer of this kernel,")
-    end
-  end
+  local given = source_options(check.table(opts, "the sources"))
+  local named = lists.map(lists.sorted_keys(check.table(names, "the names")), function(key)
+    return checked_name(trace, key, names[key])
+  end)
   local language = language_for(trace.device, given)
   count = sizes.plain(check.count(count, "the count"))
   return { count = count, named = named, language = language, code = given[language], threads = given.threads }
@@ -74,19 +93,12 @@ local function element_type(dtype)
   return letter .. 8 * dtypes.by_name[dtype].bytes
 end
 
-local function number_declaration(name, number, is_double)
-  if number % 1 ~= 0 or math.abs(number) >= 2 ^ 63 then
-    return ("const %s %s = %a%s;"):format(is_double and "f64" or "f32", name, number, is_double and "" or "f")
-  end
-  return (math.abs(number) < 2 ^ 31 and "enum { %s = %d };" or "const i64 %s = %d;"):format(name, number)
-end
-
-local function declarations(named, address, is_double)
+local function declarations(named, address)
   return table.concat(
     lists.map(named, function(item)
       local memory = item.memory
       if not memory then
-        return number_declaration(item.name, item.number, is_double)
+        return item.declaration
       end
       local type = ("GLOBAL %s%s *"):format(memory.tensor and "const " or "", element_type(memory.dtype))
       return ("%s%s = (%s)%s;"):format(type, item.name, type, address:format(memory.id))
@@ -131,20 +143,14 @@ end
 ---@param trace luagrad.KernelTrace
 ---@return luagrad.Nodes nodes of which the last is the kernel
 function source.emit(trace, buffer_count)
-  local given, is_double = assert(trace.source), trace.dtype == "float64"
+  local given = assert(trace.source)
   local language, threads, header, body = given.language, given.threads, guarded(given.code.header), given.code.body
   if language == "c" then
-    header = C_FUNCTION:format(header, declarations(given.named, "buffers_[%d]", is_double), body)
+    header = C_FUNCTION:format(header, declarations(given.named, "buffers_[%d]"), body)
     threads, body = 1, "BODY_OF(KERNEL)(buffers, i);"
   else
     local guard = given.count % threads ~= 0 and ("if (i >= %d) return;"):format(given.count) or ""
-    body = GPU_BODY:format(
-      POSITIONS[language]:format(threads),
-      guard,
-      declarations(given.named, "b%d", is_double),
-      language,
-      body
-    )
+    body = GPU_BODY:format(POSITIONS[language]:format(threads), guard, declarations(given.named, "b%d"), language, body)
   end
   local nodes = Nodes.new()
   local texts = { nodes:make("text", "void", {}, { text = header }), nodes:make("text", "void", {}, { text = body }) }
