@@ -348,6 +348,24 @@ describe("folding", function()
     same(joined.last, lg.tensor({ 0, 1, 2 }))
   end)
 
+  it("runs a Scan by trips if its body reads its data, and for no other error", function()
+    local function scanning(nodes, first, x)
+      local body = { inputs = { "before", "row" }, outputs = { "after" }, nodes = nodes }
+      local scan = { "Scan", { "first", "x" }, { "last" }, { body = body, num_scan_inputs = 1 } }
+      local net = load({ inputs = { "x" }, initializers = { first = first }, nodes = { scan }, outputs = { "last" } })
+      return function()
+        return net({ x = x }).last
+      end
+    end
+    local tiled = { { "Tile", { "row", "before" }, { "long" } }, { "Shape", { "long" }, { "after" } } }
+    local doubling = scanning(tiled, longs({ 1 }), lg.ones(3, 2))
+    same({ doubling(), lg.jit(doubling)() }, { { 8 }, { 8 } })
+    raises(
+      scanning({ { "Cast", { "row" }, { "after" }, { to = 1 } } }, longs({ 1 }), lg.ones(3, 1)),
+      "changes its dtype"
+    )
+  end)
+
   it("says which node has to read under lg.jit", function()
     raises(function()
       lg.jit(load(doubling_loop()))({ x = lg.tensor(1), count = longs(2) })

@@ -1,7 +1,6 @@
 -- Operators that run a subgraph. A recording holds only the branch that was taken, and every trip of a Loop.
 
 local core = require("luagrad.core")
-local errors = require("luagrad.errors")
 local known = require("luagrad.onnx.known")
 local lg = require("luagrad")
 local lists = require("luagrad.lists")
@@ -130,16 +129,21 @@ local function scan_by_trips(node, body, states, rows)
   return states, collected
 end
 
--- A body that `lg.scan` refuses, as it does one that reads its data, is run for each trip. Any other fault comes again.
+-- A body that reads its data, or whose states change shape, is good ONNX that `lg.scan` refuses.
+local function needs_trips(problem)
+  return type(problem) == "string" and (problem:find("cannot be read") or problem:find("changes its shape from"))
+end
+
 local function scan(node, body, states, scanned)
   local rows = rows_of(node, scanned)
   local ok, last, ys = false, nil, nil
   if common_length(node, rows) > 0 then
     ok, last, ys = pcall(scan_once, node, body, states, rows)
+    if not ok and not needs_trips(last) then
+      error(last, 0)
+    end
   end
-  if not ok and errors.is_interrupt(last) then
-    error(last, 0)
-  elseif not ok then
+  if not ok then
     last, ys = scan_by_trips(node, body, states, rows)
   end
   local axes, directions = node:get("scan_output_axes", {}), node:get("scan_output_directions", {})
