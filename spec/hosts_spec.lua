@@ -36,7 +36,7 @@ describe("the example for #unsanitized", function()
       succeed(
         ("mv game/main.lua game/game.lua && cp %s/spec/support/play_game.lua game/main.lua"):format(quote(PROJECT))
       )
-      local output = under_xvfb(quote(BUILD) .. "/bin/luagrad cache pack --cpu v2 game/kernels.pack love game 0")
+      local output = under_xvfb(quote(BUILD) .. "/bin/luagrad cache pack --levels v2 game/kernels.pack love game 0")
       assert.matches("%d lessons.*\nx86%-64%-v2: %d+ kernels", output)
 
       succeed("mkdir shipped && mv game/luagrad/libluagrad.so shipped && cd game && zip -qr ../shipped/moths.love .")

@@ -70,7 +70,7 @@ describe("shipping", function()
     local newer = folder .. "/newer.pack"
     assert.matches(
       "\nx86%-64%-v3: %d+ kernels, %d+ KB[^\n]*\nx86%-64%-v4: [^\n]*\n$",
-      make_pack("--cpu v4,x86-64-v3", newer)
+      make_pack("--levels v4,x86-64-v3", newer)
     )
     local output = play(newer, "", ("LUAGRAD_CACHE_DIR=%s/cache %s -cpu qemu64"):format(folder, qemu))
     assert.are.equal(
@@ -128,7 +128,7 @@ describe("shipping", function()
       [quote(pack) .. " false"] = "false failed (exit status 1)",
       [quote(pack) .. " true"] = "the program ran no kernel on the cpu device",
       [quote(pack) .. " absent-program"] = "cannot run absent-program: No such file or directory",
-      [quote(pack) .. " --cpu=v5 true"] = "there is no level 'v5': they go from x86-64-v1 to x86-64-v4",
+      [quote(pack) .. " --levels=v5 true"] = "there is no level 'v5': they go from x86-64-v1 to x86-64-v4",
       [quote(pack) .. other_version] = "the program uses another version of luagrad: pack it with that one",
       [program .. " true"] = program .. " is not a pack of kernels, so it will not be replaced",
       ["absent/x.pack true"] = "cannot write absent/x.pack: No such file or directory",

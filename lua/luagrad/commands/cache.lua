@@ -8,9 +8,9 @@ local packs = require("luagrad.packs")
 require("luagrad.settings")
 
 local USAGE = [[
-usage: luagrad cache list [PACK]                          what the cache, or a pack, holds
-       luagrad cache clear                                removes the cached kernels and search results
-       luagrad cache pack [--cpu LEVELS] PACK COMMAND...  runs COMMAND, and packs the kernels that it uses
+usage: luagrad cache list [PACK]                             what the cache, or a pack, holds
+       luagrad cache clear                                   removes the cached kernels and search results
+       luagrad cache pack [--levels LEVELS] PACK COMMAND...  runs COMMAND, and packs the kernels that it uses
 LEVELS is a list such as v1,v3, from x86-64-v1 to x86-64-v4. The default is all four.
 ]]
 
@@ -105,7 +105,7 @@ local function parse_pack(words)
   local path, levels = nil, {}
   while words[1] and (not path or words[1]:find("^%-")) do
     local word = table.remove(words, 1)
-    local names = word == "--cpu" and table.remove(words, 1) or word:match("^%-%-cpu=(.*)")
+    local names = word == "--levels" and table.remove(words, 1) or word:match("^%-%-levels=(.*)")
     if names then
       for name in (names .. ","):gmatch("(.-),") do
         levels[#levels + 1] = name

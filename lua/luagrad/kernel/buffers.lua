@@ -25,6 +25,9 @@ local buffers = {}
 ---@field shape integer[]
 ---@field dtype luagrad.DType
 ---@field device luagrad.Device
+---@field ndim integer
+---@field size fun(self: luagrad.Buffer, dim: integer): integer
+---@field numel fun(self: luagrad.Buffer): integer
 ---@field padded fun(self: luagrad.Buffer, fill?: number|boolean): luagrad.Buffer
 ---@field [any] any
 
