@@ -188,6 +188,14 @@ local function call(self, ...)
   return forward(self, ...)
 end
 
+-- Methods in PyTorch. Here they are functions, which take any table.
+local SPELLINGS = {
+  parameters = "nn.parameters(model)",
+  named_parameters = "nn.state_dict(model)",
+  state_dict = "nn.state_dict(model)",
+  load_state_dict = "nn.load_state_dict(model, tensors)",
+}
+
 -- `training` is kept under another key, so that a recording hears of each use of it.
 local function instance_metatable(class, name)
   local metatable = { module_name = name, class = class, __call = call, __tostring = show }
@@ -200,6 +208,8 @@ local function instance_metatable(class, name)
       return recording.watch(self, "_training")
     elseif key == "forward" and rawget(self, "_note_input") and class.forward then
       return noted_forward
+    elseif SPELLINGS[key] and class[key] == nil and not errors.is_ours(debug.getinfo(2, "f").func) then
+      errors.raise('a module has no "%s": use %s', key, SPELLINGS[key])
     end
     return class[key]
   end

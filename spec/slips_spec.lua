@@ -63,6 +63,8 @@ describe("a slip", function()
     ["lg.arange(5)"] = "there is no lg.arange: use lg.range",
     ["lg.manual_seed(1)"] = "there is no lg.manual_seed: use lg.seed",
     ["lg.nn.MSELoss()"] = "there is no nn.MSELoss: use output:mse_loss(target)",
+    ["lg.nn.Linear(1, 1):parameters()"] = 'a module has no "parameters": use nn.parameters(model)',
+    ["lg.nn.Linear(1, 1):load_state_dict({})"] = "use nn.load_state_dict(model, tensors)",
     ["lg.nn.LogSoftmax()"] = "use the function lg.log_softmax",
     ["lg.optim.Adam({ w }, { learning_rate = 1 })"] = '"learning_rate"; did you mean "lr"? The options are: ',
     ["lg.optim.Adam({ w }, { LR = 1 })"] = 'did you mean "lr"',
@@ -78,6 +80,45 @@ describe("a slip", function()
       raises(function()
         slip(lg, lg.ones(2, 2), lg.nn.parameter(lg.ones(2)))
       end, "slip:1: ", words)
+    end)
+  end
+
+  it("is not seen in a module's own field or method of that name", function()
+    local Own = lg.nn.module("Own")
+    function Own.state_dict()
+      return "mine"
+    end
+    local own = Own()
+    own.parameters = { 1 }
+    same({ own:state_dict(), own.parameters }, { "mine", { 1 } })
+  end)
+end)
+
+describe("an error in a function that the library calls", function()
+  local PROGRAM = [[
+    local lg, w, problem = ...
+    local function inner(x) local y = problem and error(problem, 0) or x:sum(9) return y end
+    local function middle(x) local y = inner(x) return y end
+    local function outer(x) local y = middle(x) return y end
+    local _ = %s]]
+
+  local function problem_of(code, problem)
+    local program = assert(loadstring(PROGRAM:format(code), "=slip"))
+    return (select(2, pcall(program, lg, lg.nn.parameter(lg.ones(2, 2)), problem)))
+  end
+
+  for _, code in ipairs({
+    "lg.jit(outer)(w)",
+    "lg.vmap(outer)(w)",
+    "lg.scan(outer, w, w)",
+    "lg.checkpoint(outer, w)",
+    "lg.no_grad(outer, w)",
+    "lg.custom_grad(lg.sum, outer)(w):backward()",
+    "lg.no_grad(lg.jit(lg.vmap(outer)), w)",
+  }) do
+    it("lists each of its callers once: " .. code, function()
+      assert.matches("^slip:2: sum: [^\n]*\n  called from slip:3\n  called from slip:4$", problem_of(code))
+      assert.are.equal("stop", problem_of(code, "stop"))
     end)
   end
 end)

@@ -63,7 +63,7 @@ end
 ---@param is_kept boolean
 function custom.answer(pause, is_kept)
   local was_mapped = context.C.lg_question_swap_vmaps(context.pointer, pause)
-  local ok, problem = (was_mapped and unyielding.pcall or pcall)(answer, pause, is_kept)
+  local ok, problem = (was_mapped and unyielding.pcall or errors.pcall)(answer, pause, is_kept)
   if was_mapped then
     context.C.lg_question_swap_vmaps(context.pointer, pause)
   end

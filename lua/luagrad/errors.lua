@@ -43,8 +43,8 @@ function errors.caller()
     elseif frame.currentline > 0 and not is_library(frame.source) then
       return frame, name
     end
-    -- The library calls the user's functions through pcall, and a tail call may have erased their frames.
-    settled = settled or (name and frame.func == pcall)
+    -- The library calls the user's functions in protected mode, and a tail call may have erased their frames.
+    settled = settled or (name and (frame.func == pcall or frame.func == xpcall))
     name = not settled and names[frame.func] or name
   end
   return nil, name
@@ -78,6 +78,46 @@ end
 function errors.raise(format, ...)
   local place, name = locate()
   error(place .. (name and name .. ": " or "") .. formatted(format, ...), 0)
+end
+
+local MOST_CALLERS, MOST_LEVELS = 8, 200
+
+---For a message handler: adds a line to `message` for each of the user's functions that it came through.
+---@param message string
+---@param is_outside fun(frame: debuginfo): boolean says where to stop
+---@return string
+function errors.with_callers(message, is_outside)
+  local lines = {}
+  for level = 2, MOST_LEVELS do
+    local frame = debug.getinfo(level, "Slf")
+    if not frame or is_outside(frame) then
+      break
+    elseif frame.currentline > 0 and not is_library(frame.source) then
+      local place = frame.short_src .. ":" .. frame.currentline
+      local is_said = not lines[1] and message:sub(1, #place + 1) == place .. ":"
+      lines[#lines + 1] = not is_said and "\n  called from " .. place or nil
+    end
+  end
+  lines[MOST_CALLERS + 1] = lines[MOST_CALLERS + 1] and "\n  ..."
+  return message .. table.concat(lines, "", 1, math.min(#lines, MOST_CALLERS + 1))
+end
+
+local function is_protected_call(frame)
+  return frame.func == xpcall
+end
+
+-- An error with no place may be a value that someone will compare.
+local function note_callers(problem)
+  local has_place = type(problem) == "string" and problem:find("^[^\n]-:%d+: ") and not errors.is_interrupt(problem)
+  return has_place and errors.with_callers(problem, is_protected_call) or problem
+end
+
+---As `pcall`, for a function of the user's whose error will be raised again. No traceback can show its frames by
+---then, so the message lists them.
+---@param fn function
+---@return boolean ok, any ...
+function errors.pcall(fn, ...)
+  return xpcall(fn, note_callers, ...)
 end
 
 ---Writes to the host's log, which is stderr unless luagrad.h set another.

@@ -38,7 +38,7 @@ local function in_grad_mode(is_off, fn, ...)
   local before = without_grad[thread]
   without_grad[thread] = is_off
   persistent.no_grad_blocks = persistent.no_grad_blocks + 1
-  return leave_no_grad(thread, before, pcall(fn, ...))
+  return leave_no_grad(thread, before, errors.pcall(fn, ...))
 end
 
 ---Calls `fn` with the recording of gradients off, for this coroutine alone.

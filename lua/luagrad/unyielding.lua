@@ -5,13 +5,13 @@ local errors = require("luagrad.errors")
 
 local unyielding = {}
 
----As `pcall`, for at most two results.
+---As `errors.pcall`, for at most two results.
 ---@param fn function
 ---@return boolean ok, any first_result_or_problem, any second_result
 function unyielding.pcall(fn, ...)
   local arguments, count, outcome = { ... }, select("#", ...), {}
   local _ = ("."):gsub(".", function()
-    outcome = { pcall(fn, unpack(arguments, 1, count)) }
+    outcome = { errors.pcall(fn, unpack(arguments, 1, count)) }
   end)
   return outcome[1], outcome[2], outcome[3]
 end

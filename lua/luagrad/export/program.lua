@@ -79,7 +79,8 @@ local function record(fn, layout, inputs)
   end, layout, inputs, true)
   if not ok then
     local speaks_of_jit = type(recorded) == "string" and (recorded:find(" lg%.jit") or recorded:find(" jit: "))
-    error(speaks_of_jit and recorded .. " (lg.export records its function as lg.jit does)" or recorded, 0)
+    local first_line_noted = "%0 (lg.export records its function as lg.jit does)"
+    error(speaks_of_jit and tostring(recorded):gsub("^[^\n]*", first_line_noted) or recorded, 0)
   elseif #outputs == 0 then
     errors.raise("the function returns no tensor")
   end

@@ -75,8 +75,9 @@ end
 
 ---After an error, fixes the variables that are likeliest to have caused it, and failing those all.
 function Tracing:blame(problem)
-  self:fix_all(self.reason and {} or self.suspects, problem)
-  self:fix_all(self.reason and {} or self.values, problem)
+  local reason = problem:match("[^\n]*") -- without its callers
+  self:fix_all(self.reason and {} or self.suspects, reason)
+  self:fix_all(self.reason and {} or self.values, reason)
 end
 
 -- Guards
