@@ -25,12 +25,9 @@ int lg_with_backward(lg_context *ctx, lg_handle *const *outs, lg_reference *loan
     Tape *entry = tape_new(ctx, TAPE_CUSTOM, &recipe, nodes[arguments], arguments, inputs);
     checkpoint_note_entry(ctx, entry);
     entry->recipe->payload = retain(object_new(ctx, sizeof(Object), destroy_loan));
-    Tensor **results = NEW(&ctx->scratch, Tensor *, count);
-    FOR(i, count - arguments) {
-        results[i] = tensor_new(ctx, result_of(ctx, entry, i, nodes[arguments + i]));
-        if (call.unread_since < results[i]->unread_since) results[i]->unread_since = call.unread_since;
-    }
-    FOR(i, count - arguments) handle_set(ctx, outs[i], results[i]);
+    Values results = {0};
+    FOR(i, count - arguments) PUSH(&ctx->scratch, results, result_of(ctx, entry, i, nodes[arguments + i]));
+    results_set(call, outs, results);
     reference_set(ctx, loan, entry->recipe->payload);
     return leave(ctx);
 }
@@ -79,6 +76,11 @@ void question_ask(Context *ctx, lg_reference *pause, Object *pass, const Derivat
     reference_set(ctx, pause, q);
 }
 
+int leave_paused(Context *ctx) {
+    leave(ctx);
+    return LG_PAUSED;
+}
+
 Question *question_take(Context *ctx, lg_reference *pause) {
     if (!pause || !pause->object) return NULL;
     Question *q = hold(ctx, pause->object);
@@ -101,12 +103,7 @@ bool lg_question_swap_vmaps(lg_context *ctx, const lg_reference *pause) {
 
 int lg_question_read(lg_context *ctx, lg_handle *const *outs, const lg_reference *pause) {
     ENTER(ctx);
-    Values given = ((const Question *)pause->object)->given;
-    Tensor **tensors = NEW(&ctx->scratch, Tensor *, given.count);
-    FOR(i, given.count)
-        if (given.at[i].node) tensors[i] = tensor_new(ctx, given.at[i]);
-    FOR(i, given.count)
-        if (tensors[i]) handle_set(ctx, outs[i], tensors[i]);
+    results_set(call_on(ctx), outs, ((const Question *)pause->object)->given);
     return leave(ctx);
 }
 

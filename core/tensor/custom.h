@@ -21,5 +21,7 @@ static inline int custom_results(const Tape *entry) { return entry->recipe->coun
 /* Asks about a TAPE_CUSTOM, in `pause`. It keeps what has been held since the count of those was `held`. */
 void question_ask(Context *ctx, lg_reference *pause, Object *pass, const Derivation *d,
                   const Value *gradients, int held);
+/* Ends the call that has asked. */
+int leave_paused(Context *ctx);
 /* Empties `pause`. NULL if it was empty. */
 Question *question_take(Context *ctx, lg_reference *pause);

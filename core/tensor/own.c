@@ -59,11 +59,8 @@ int lg_call_kernel(lg_context *ctx, lg_handle *const *outs, int node_count, cons
              count);
 
     Nodes results = own_results(g, kernel, outputs, buffers);
-    Tensor **made = NEW(g->arena, Tensor *, outputs);
-    FOR(i, outputs) {
-        made[i] = tensor_new(ctx, untracked(results.at[i]));
-        if (call.unread_since < made[i]->unread_since) made[i]->unread_since = call.unread_since;
-    }
-    FOR(i, outputs) handle_set(ctx, outs[i], made[i]);
+    Values values = {0};
+    EACH(node, results) PUSH(g->arena, values, untracked(*node));
+    results_set(call, outs, values);
     return leave(ctx);
 }

@@ -283,9 +283,21 @@ void handle_set(Context *ctx, lg_handle *out, Tensor *tensor) {
     context_retain(ctx);
 }
 
-int result(Call *call, lg_handle *out, Value value) {
+static inline Tensor *tensor_from(const Call *call, Value value) {
     Tensor *tensor = tensor_new(call->ctx, value);
     if (call->unread_since < tensor->unread_since) tensor->unread_since = call->unread_since;
-    handle_set(call->ctx, out, tensor);
+    return tensor;
+}
+
+int result(Call *call, lg_handle *out, Value value) {
+    handle_set(call->ctx, out, tensor_from(call, value));
     return leave(call->ctx);
+}
+
+void results_set(Call call, lg_handle *const *outs, Values values) {
+    Tensor **tensors = NEW(&call.ctx->scratch, Tensor *, values.count);
+    FOR(i, values.count)
+        if (values.at[i].node) tensors[i] = tensor_from(&call, values.at[i]);
+    FOR(i, values.count)
+        if (tensors[i]) handle_set(call.ctx, outs[i], tensors[i]);
 }

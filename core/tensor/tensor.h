@@ -114,6 +114,8 @@ Value operand(Call *call, const lg_handle *handle);
 Value unflushed_operand(Call *call, const lg_handle *handle);
 /* Fills `out` with a new tensor, and ends the call. */
 int result(Call *call, lg_handle *out, Value value);
+/* Fills all of `outs` or none, but for those whose values have no node. The call goes on. */
+void results_set(Call call, lg_handle *const *outs, Values values);
 void handle_set(Context *ctx, lg_handle *out, Tensor *tensor);
 
 /* context.c */
