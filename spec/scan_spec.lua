@@ -242,6 +242,49 @@ describe("lg.scan", function()
       end)
     end)
 
+    local square = lg.custom_grad(lg.square, function(gradient, result, x)
+      return gradient * (x + result / x)
+    end)
+    local outside = {
+      operations = function(w)
+        return w:sin():exp() * w
+      end,
+      ["a checkpoint"] = function(w)
+        return lg.checkpoint(lg.softmax, w:tanh())
+      end,
+      ["an own backward"] = function(w)
+        return square(w:exp())
+      end,
+      vmaps = function(w)
+        return lg.vmap(function(a)
+          return lg.vmap(function(b)
+            return square((a * b):exp()) * w:sum():sin()
+          end)(w[{ { 1, 2 } }]):sum()
+        end)(w)
+      end,
+      ["another scan"] = function(w, scan)
+        return (scan(function(h, x)
+          return (h * w + x):tanh()
+        end, w:cos(), w))
+      end,
+    }
+    for name, work in pairs(outside) do
+      it(("that the function takes through %s outside it have their own"):format(name), function()
+        agrees_with_loop(function(scan)
+          local w = leaf(3)
+          local y = work(w, scan)
+          local function row_of_jacobian(_, row)
+            return nil, lg.grad(y, { w }, { gradient = row })[1]
+          end
+          local _, jacobian = scan(row_of_jacobian, nil, lg.eye(3))
+          local nested = scan(function(total, rows)
+            return total + select(2, scan(row_of_jacobian, nil, rows * total))
+          end, lg.ones(2, 3), 0.1 * lg.randn(2, 2, 3))
+          return lg.grad(nested:sum(), { w })[1], with_gradients(jacobian, w)
+        end)
+      end)
+    end
+
     it("leave out a carry that the result does not depend on", function()
       local w = lg.tensor(0, LEAF)
       local last = lg.scan(function(state, x)

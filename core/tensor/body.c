@@ -1,15 +1,15 @@
 #include "tensor/body.h"
 
-#include "graph/batching.h"
-#include "tensor/checkpoint.h"
 #include "tensor/recording.h"
+#include "tensor/vmap.h"
 
 static void destroy_body(Context *ctx, Object *object) {
     Body *body = (Body *)object;
     EACH(tensor, body->captured) release(ctx, *tensor);
     EACH(tensor, body->kept) release(ctx, *tensor);
     EACH(check, body->checks) release(ctx, check->worst);
-    void *owned[] = {body->outer, body->earlier, body->skipped.stand_in, body->skipped.operand};
+    void *owned[] = {body->outer, body->earlier, body->batches, body->skipped.stand_in,
+                     body->skipped.operand};
     FOR(i, COUNT(owned)) release(ctx, owned[i]);
     arena_free(&body->arena);
 }
@@ -25,6 +25,7 @@ int lg_body_begin(lg_context *ctx, lg_reference *out, const lg_reference *earlie
     body->arena.ctx = ctx;
     body->outer = retain(ctx->body);
     body->earlier = retain(earlier ? earlier->object : NULL);
+    body->batches = retain(ctx->batches);
     body->began = ++ctx->clock;
     body->ended = UINT64_MAX;
     body->draws = ctx->recording ? ctx->recording->draws : ctx->draws;
@@ -67,32 +68,43 @@ int lg_body_stand_in(lg_context *ctx, lg_handle *out, const lg_handle *operand, 
 
 /* Tensors from outside */
 
-static bool owns(const Body *body, const Tensor *tensor) {
-    while (body && !(body->began < tensor->made && tensor->made < body->ended)) body = body->earlier;
+/* Whether it made a tensor or an entry, which is from that time. */
+static bool owns(const Body *body, uint64_t made) {
+    while (body && !(body->began < made && made < body->ended)) body = body->earlier;
     return body;
 }
 
-static Tape *history_in(Context *ctx, Body *body, Tensor *tensor, Tape *history) {
-    if (!body || owns(body, tensor)) return history;
-    history = history_in(ctx, body->outer, tensor, history);
+/* No tensor can be one example's of a vmap that has ended, so the copy is of all such examples. */
+static Tape *through_copy(Context *ctx, Body *body, const Node *like, Tape *history) {
+    Node *ended = batches_without(ctx->graph, history->batches, body->batches);
     Tensor *copy = map_get(&body->copies, history);
-    if (copy) return copy->tape;
-    Node *x = tensor_node(ctx, tensor);
-    Tape *entry = tape_new(ctx, TAPE_OP, &(Node){.op = OP_CAST, SOURCES(x)}, x, 1, &history);
-    copy = tensor_new(ctx, (Value){x, entry});
-    PUSH(&body->arena, body->captured, copy);
-    map_put(&body->arena, &body->copies, history, retain(copy));
-    return entry;
+    if (!copy) {
+        Value all = value_stack(ctx, (Value){const_like(ctx->graph, like, 0), history}, ended);
+        all.tape = tape_new(ctx, TAPE_OP, &(Node){.op = OP_CAST, SOURCES(all.node)}, all.node, 1, &all.tape);
+        copy = tensor_new(ctx, all);
+        PUSH(&body->arena, body->captured, copy);
+        map_put(&body->arena, &body->copies, history, retain(copy));
+    }
+    return value_example(ctx, (Value){copy->value, copy->tape}, ended).tape;
 }
 
-Tape *body_history(Context *ctx, Tensor *tensor, Tape *history, const Tensor *view) {
+static Tape *history_in(Context *ctx, Body *body, uint64_t made, const Node *like, Tape *history) {
+    if (!history || !body || owns(body, made)) return history;
+    return through_copy(ctx, body, like, history_in(ctx, body->outer, made, like, history));
+}
+
+Tape *body_history(Context *ctx, const Tensor *tensor, Tape *history, const Tensor *view) {
     Body *body = ctx->body;
-    while (body && view && !owns(body, view)) body = body->outer;
-    return history ? history_in(ctx, body, tensor, history) : NULL;
+    while (body && view && !owns(body, view->made)) body = body->outer;
+    return history_in(ctx, body, tensor->made, tensor->hole, history);
+}
+
+Value body_operand(Context *ctx, const Tape *entry, Value x) {
+    return (Value){x.node, history_in(ctx, ctx->body, entry->made, x.node, x.tape)};
 }
 
 void body_refuse_change(Context *ctx, const Tensor *tensor, const char *part) {
-    if (ctx->body && !owns(ctx->body, tensor))
+    if (ctx->body && !owns(ctx->body, tensor->made))
         fail(ctx,
              "the function of lg.scan cannot write to %sa tensor from outside it: keep what changes in the "
              "carry",

@@ -20,7 +20,8 @@ typedef struct Body {
     struct Body *outer;   /* the one that was open, while this is */
     struct Body *earlier; /* the one that it continues, whose tensors count as its own */
     uint64_t began, ended;
-    Tensors captured; /* those copies */
+    Node *batches;    /* of the vmaps that were open when it began */
+    Tensors captured; /* those copies, which have zeros for values */
     Map copies;       /* of the same, by the history that each leads to */
     Tensors kept;     /* the values that a backward pass had better not work out again */
     LIST(StepCheck) checks;
@@ -36,7 +37,9 @@ Node *stand_in_new(Context *ctx, const Node *like);
 /* The rest may also be called outside a body. */
 
 /* The tensor's history as an op sees it now, or with `view` as that view of it does. */
-Tape *body_history(Context *ctx, Tensor *tensor, Tape *history, const Tensor *view);
+Tape *body_history(Context *ctx, const Tensor *tensor, Tape *history, const Tensor *view);
+/* Likewise for a source or the result of `entry`, as a gradient that goes through that sees it. */
+Value body_operand(Context *ctx, const Tape *entry, Value x);
 /* Comes before a write to the tensor, or to its `part`. */
 void body_refuse_change(Context *ctx, const Tensor *tensor, const char *part);
 /* `places` in the random stream, moved on by the draws of all earlier steps. */

@@ -1,5 +1,6 @@
 #include "tensor/custom.h"
 
+#include "tensor/body.h"
 #include "tensor/checkpoint.h"
 #include "tensor/vmap.h"
 
@@ -52,11 +53,11 @@ static Values given_to_backward(Question *q, const Derivation *d, const Value *g
     Values given = {0};
     FOR(i, custom_results(entry)) PUSH(&q->arena, given, gradients[i]);
     FOR(i, custom_results(entry))
-        PUSH(&q->arena, given, result_of(ctx, entry, i, d->recipe->src[entry->count + i]));
-    FOR(i, entry->count) {
-        Node *x = d->recipe->src[i];
         PUSH(&q->arena, given,
-             taped(ctx, TAPE_OP, &(Node){.op = OP_CAST, SOURCES(x)}, x, 1, &entry->inputs[i]));
+             body_operand(ctx, entry, result_of(ctx, entry, i, d->recipe->src[entry->count + i])));
+    FOR(i, entry->count) {
+        Value x = body_operand(ctx, entry, (Value){d->recipe->src[i], entry->inputs[i]});
+        PUSH(&q->arena, given, value_apply(ctx, OP_CAST, x.node->dtype, &x));
     }
     return given;
 }

@@ -1,6 +1,7 @@
 /* The derivative of each op, as more graph. In a formula `x` and `y` are the operands, `z` is the result and
  * `g` is the result's gradient. Where a function has a kink, the choice is PyTorch's. */
 #include "rewrite/formula.h"
+#include "tensor/body.h"
 #include "tensor/vmap.h"
 
 #define LN_2 "0.6931471805599453"
@@ -137,11 +138,15 @@ static Value through_write(Context *ctx, const Node *write, int operand, Value g
     return value_write(ctx, g, untracked(const_like(ctx->graph, write->src[1], 0)), write->src[2], OP_NONE);
 }
 
+static Value value_at(Context *ctx, const Derivation *d, Node *node, Tape *history) {
+    return d->tracked ? body_operand(ctx, d->tape, (Value){node, history}) : untracked(node);
+}
+
 static Names names_for(Context *ctx, const Derivation *d, Value g) {
     Names names = {.ctx = ctx};
     FOR(i, min64(d->tape->count, 2))
-        name(&names, "xy" [i], (Value) { d->recipe->src[i], d->tracked ? d->tape->inputs[i] : NULL });
-    name(&names, 'z', (Value){d->result, d->tracked ? d->tape : NULL});
+        name(&names, "xy"[i], value_at(ctx, d, d->recipe->src[i], d->tape->inputs[i]));
+    name(&names, 'z', value_at(ctx, d, d->result, d->tape));
     name(&names, 'g', g);
     return names;
 }

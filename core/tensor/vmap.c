@@ -61,7 +61,7 @@ static Node *summed(Graph *g, Node *x, int dim) {
                     shape_without(g, shape, dim));
 }
 
-/* The three ways across the edge of a vmap. A `batch` is a set of one. */
+/* Across the edge. A `batch` is a set of one. */
 
 static Value crossed(Context *ctx, TapeKind kind, Node *batch, Node *result, Value x) {
     Value y = taped(ctx, kind, &(Node){SOURCES(batch)}, result, 1, &x.tape);
@@ -70,19 +70,31 @@ static Value crossed(Context *ctx, TapeKind kind, Node *batch, Node *result, Val
     return y;
 }
 
-static Value value_example(Context *ctx, Value x, Node *batch) {
+static Value example_of(Context *ctx, Value x, Node *batch) {
     Graph *g = ctx->graph;
     Node *own = batches_of(x.node), *batches = batches_union(g, own, batch);
     Node *all = dim_moved(g, all_of(x.node), batch_count(own), batch_dim(batches, batch));
     return crossed(ctx, TAPE_EXAMPLE, batch, batched(g, all, batches), x);
 }
 
-static Value value_stack(Context *ctx, Value x, Node *batch) {
+static Value stack_of(Context *ctx, Value x, Node *batch) {
     Graph *g = ctx->graph;
     Node *batches = batches_union(g, batches_of(x.node), batch);
     Node *all =
         dim_moved(g, all_for(g, x.node, batches), batch_dim(batches, batch), batch_count(batches) - 1);
     return crossed(ctx, TAPE_STACK, batch, batched(g, all, batches_without(g, batches, batch)), x);
+}
+
+Value value_example(Context *ctx, Value x, Node *batches) {
+    if (!batches) return x;
+    return example_of(ctx, value_example(ctx, x, earlier_batches(batches)),
+                      latest_batch(ctx->graph, batches));
+}
+
+Value value_stack(Context *ctx, Value x, Node *batches) {
+    for (; batches; batches = earlier_batches(batches))
+        x = stack_of(ctx, x, latest_batch(ctx->graph, batches));
+    return x;
 }
 
 Value value_total(Context *ctx, Value x, Node *batches) {

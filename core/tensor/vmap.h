@@ -19,4 +19,9 @@ void refuse_if_captured(Context *ctx, const Tensor *tensor, const Node *value);
 Value through_batch(Context *ctx, const Tape *entry, Value gradient);
 /* The batches that what an entry passes to one of its inputs has to be summed over. */
 Node *batches_to_sum(Context *ctx, const Tape *entry, const Tape *input);
+
+/* The ways across the edges of vmaps: into them along the first dims, out along new ones, and out as a sum.
+ */
+Value value_example(Context *ctx, Value x, Node *batches);
+Value value_stack(Context *ctx, Value x, Node *batches);
 Value value_total(Context *ctx, Value x, Node *batches);
