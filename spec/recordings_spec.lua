@@ -87,6 +87,33 @@ describe("a saved recording", function()
     same(fn(nil, T({ 1, 2, 4, 8, 16, 32 }):narrow(1, 3, n:bind(3))), 28)
   end)
 
+  it("of version 1 opens with what a later release may add, and is saved again without that", function()
+    changed(function(contents, weights)
+      local manifest = contents.manifest
+      for _, object in ipairs({ manifest, manifest.tensors[1], manifest.tensors[3].view, manifest.recordings[1] }) do
+        object.novelty = { 1, "two" }
+      end
+      manifest.recordings[1].variables[2].novelty, manifest.recordings[1].conditions[1].novelty = true, true
+      weights["luagrad.novelty"], manifest.targets[2] = lg.ones(3), "x86-64-v9"
+      contents.parts["luagrad.kernels.1"], contents.parts["luagrad.code.1"] = "?", "?"
+    end)
+    local tensors, metadata = lg.load(path("changed"), { metadata = true })
+    metadata.luagrad_novelty = "yes"
+    lg.save(path("later"), tensors, { metadata = metadata })
+    local loaded = lg.load_recording(path("later"))
+    same(loaded("project", lg.ones(8, 32)), lg.full({ 8 }, 2050))
+    lg.save_recording(path("f"), loaded)
+    assert.is_nil((system.read(path("f")):find("novelty")))
+    same(lg.load_recording(path("f"))("project", lg.ones(8, 32)), lg.full({ 8 }, 2050))
+  end)
+
+  it("has no checksum of its weights", function()
+    local tensors, metadata = lg.load(FIXTURE, { metadata = true })
+    tensors.cache = T({ 1, 2, 3, 4 })
+    lg.save(path("f"), tensors, { metadata = metadata })
+    same(select(2, lg.load_recording(path("f"))).cache, { 1, 2, 3, 4 })
+  end)
+
   it("runs with no source and no cache, on any threads, and starts no compiler", function()
     lg.seed(1)
     local model = lg.nn.Sequential({ lg.nn.Linear(600, 600), lg.gelu, lg.nn.Linear(600, 8) })
@@ -160,6 +187,52 @@ describe("a saved recording", function()
     raises(function()
       (loaded(x) + x):sum():backward()
     end, "lg.jit")
+  end)
+
+  it("loses no gradient silently through an argument that it writes", function()
+    local loaded = saved(function(out, x)
+      out:assign(out + 2 * x)
+    end, lg.zeros(2), lg.zeros(2))
+    local out, x = lg.zeros(2, 2), lg.ones({ 2 }, { requires_grad = true })
+    loaded(out[1], x:detach())
+    lg.no_grad(loaded, out[1], x)
+    assert.is_false(out.requires_grad)
+    loaded(out[2], x)
+    loaded(out[2], x)
+    same(out, lg.full({ 2, 2 }, 4))
+    raises(function()
+      (out + x):sum():backward()
+    end, "lg.jit")
+  end)
+
+  it("trains on an argument with a history only if it was recorded with one", function()
+    local w, made = lg.ones({ 2 }, { requires_grad = true }), 3 * lg.ones({ 2 }, { requires_grad = true })
+    local function step(x)
+      (w * x:detach()):sum():backward()
+      return w.grad
+    end
+    same(saved(step, made)(made), { 3, 3 })
+    local loaded = saved(step, lg.ones(2))
+    raises(function()
+      loaded(made)
+    end, "not for its tensors as they are now", "requires_grad")
+    same(loaded(made:detach()), { 3, 3 })
+  end)
+
+  it("does not grow by the grads that it has replaced, however often it is loaded and saved", function()
+    local w = lg.ones({ 2 }, { requires_grad = true })
+    w.grad = lg.ones(2)
+    saved(function()
+      w.grad = 2 * w.grad
+      return w.grad
+    end)
+    local size = #system.read(path("f"))
+    for round = 1, 3 do
+      local loaded = lg.load_recording(path("f"))
+      same(loaded(), lg.full({ 2 }, 2 ^ round))
+      lg.save_recording(path("f"), loaded)
+      assert.are.equal(size, #system.read(path("f")))
+    end
   end)
 
   it("says what it takes when it is called with anything else", function()

@@ -1,5 +1,5 @@
-/* SipHash-2-4 with its 128-bit output, keyed by the digest so far. Words are read in the machine's own byte
- * order, since a digest never goes to a machine of another kind. */
+/* SipHash-2-4 with its 128-bit output, keyed by the digest so far. It is also the checksum of a saved
+ * recording, and so cannot change. Words are read in the machine's own byte order. */
 #include "runtime/digest.h"
 
 #include <inttypes.h>

@@ -6,13 +6,12 @@
 #include "tensor/sizes.h"
 
 enum { MOST_ARGUMENTS = 1 << 16 }; /* of a launch, or scalars of a replay: both are kept on the stack */
-
 enum { DEEPEST_LOOP = 256 };
 
 typedef struct Reader {
     Context *ctx;
     Words *w;
-    const lg_plan_text *given;
+    lg_plan_text *given;
     const Node *kernels;
     Recording *r;
     Plan *plan;
@@ -89,7 +88,9 @@ static int number_of(const Reader *in, const Binding *b) { return (int)(b - in->
 static Binding read_source(Reader *in) {
     Binding b = {.argument = NONE, .grad_of = NONE, .same_as = NONE, .written = NONE, .split = WHOLE};
     if (words_take(in->w, "stored")) {
-        b.captured = tensor_of(in->ctx, in->given->stored[words_index(in->w, in->given->stored_count)]);
+        int number = words_index(in->w, in->given->stored_count);
+        b.captured = tensor_of(in->ctx, in->given->stored[number]);
+        if (number >= in->given->reached) in->given->reached = number + 1;
     } else if (words_take(in->w, "argument")) {
         b.argument = words_index(in->w, in->given->arguments);
     } else {
@@ -106,6 +107,7 @@ static void read_tensor(Reader *in) {
     } else {
         b.hole = read_type(in, false);
         b.ends_as_leaf = b.is_leaf = words_take(in->w, "leaf");
+        b.requires_grad = b.is_leaf || words_take(in->w, "tracked");
         b.grad = words_take(in->w, "with-grad")      ? GRAD_PRESENT
                  : words_take(in->w, "without-grad") ? GRAD_ABSENT
                                                      : GRAD_UNSEEN;
@@ -335,6 +337,7 @@ static void read_result(Reader *in) {
 static void read_write(Reader *in) {
     Binding *b = read_binding(in);
     b->written = add_root(in, read_slot(in), b->hole);
+    b->history_written = b->argument != NONE;
 }
 
 static void read_grad(Reader *in) {
@@ -391,7 +394,7 @@ static void check_whole(const Reader *in) {
         if (slot->is_kept && slot->first_step == NONE) words_fail(in->w, "a kept buffer is never written");
 }
 
-int lg_load_plan(lg_context *ctx, lg_reference *out, const lg_plan_text *text, const lg_reference *kernels) {
+int lg_load_plan(lg_context *ctx, lg_reference *out, lg_plan_text *text, const lg_reference *kernels) {
     ENTER(ctx);
     Words words = {ctx, "a plan", .at = text->text, .end = text->text + text->size};
     Reader in = {

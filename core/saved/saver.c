@@ -85,6 +85,7 @@ int lg_saver_add(lg_context *ctx, const lg_reference *reference, const lg_refere
         Request request = snapshot_restore(ctx, r->deferred, false);
         r->replay = retain(replay_new(ctx, &request));
     }
+    ctx->has_changed_things = true; /* another try would find the saver's lists half made */
     plan->text = saver_write(saver, r);
     plan->ports = ports_of(&saver->arena, r);
     plan->stored = saver->tensors.count;

@@ -84,7 +84,7 @@ static void write_tensor(Writer *w, const Binding *b) {
         return;
     }
     add_type(w, b->hole);
-    if (b->is_leaf && !b->captured) ADD(" leaf");
+    if (b->requires_grad && !b->captured) ADD(b->is_leaf ? " leaf" : " tracked");
     if (reads_grad) ADD(b->grad == GRAD_PRESENT ? " with-grad" : " without-grad");
     ADD("\n");
 }

@@ -401,6 +401,7 @@ typedef struct lg_plan_text {
     size_t size;
     int device, arguments, results, numbers, stored_count;
     const lg_handle *const *stored;
+    int reached; /* once it is loaded: it has no use for the stored tensors after so many */
 } lg_plan_text;
 
 typedef struct lg_view {
@@ -423,8 +424,7 @@ LG_API int lg_view_of(lg_context *ctx, lg_handle *out, const lg_handle *t, lg_vi
 LG_API void lg_checksum(const char *bytes, size_t size, uint64_t *sum);
 /* Loads the code, which is to run it. LG_MISMATCH, with the reason, if the device is not its target. */
 LG_API int lg_load_build(lg_context *ctx, lg_reference *out, const lg_build *build);
-LG_API int lg_load_plan(lg_context *ctx, lg_reference *out, const lg_plan_text *text,
-                        const lg_reference *kernels);
+LG_API int lg_load_plan(lg_context *ctx, lg_reference *out, lg_plan_text *text, const lg_reference *kernels);
 
 /* Files. A span is valid for as long as the reference that came with it. */
 

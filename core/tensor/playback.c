@@ -39,11 +39,13 @@ bool bindings_collide(Context *ctx, const Recording *recording, Tensor *const *t
     return collide;
 }
 
-/* A loaded recording asks only for what would change its work: which arguments get grads, and that no write
- * would leave a history untrue. */
+/* A loaded recording asks only for what would change its work: which arguments get grads, and that a history
+ * which it does not sever is neither written over nor passed over by a backward. */
 static bool suits_loaded(const Recording *r, const Binding *b, const Tensor *tensor) {
-    if (r->trains && !b->captured && tensor->is_leaf != b->is_leaf) return false;
-    return tensor->hole == b->hole && !(b->written != NONE && has_history(tensor));
+    bool is_trained = r->trains && !b->captured;
+    if (tensor->hole != b->hole || (is_trained && tensor->is_leaf != b->is_leaf)) return false;
+    if (b->history_written || !has_history(tensor)) return true;
+    return b->written == NONE && (!is_trained || b->requires_grad);
 }
 
 static bool is_as_recorded(Context *ctx, const Recording *r, const Binding *b, Tensor *const *tensors,
@@ -188,12 +190,20 @@ static bool has_effect(const Binding *b) {
            b->ends_as_leaf != b->is_leaf || b->ends_once_leaf != b->was_leaf;
 }
 
+/* A loaded recording cannot tell which results come from which arguments, so it takes all for all. */
+static bool may_have_history(const Context *ctx, const Recording *r, Tensor *const *tensors) {
+    FOR(i, r->is_loaded && !ctx->state.no_grad ? r->bindings.count : 0)
+        if (tensor_requires_grad(tensors[i])) return true;
+    return false;
+}
+
 static Effect prepare_effect(Context *ctx, const Recording *r, int i, Tensor *const *tensors,
                              Buffer *const *roots) {
     const Binding *b = &r->bindings.at[i];
     Effect effect = {0};
+    bool is_severed = b->history_written && (b->ends_with_history || may_have_history(ctx, r, tensors));
     Value value = {b->written == NONE ? NULL : root_node(ctx, r, roots, b->written),
-                   history_if(ctx, b->history_written && b->ends_with_history)};
+                   history_if(ctx, is_severed)};
     if (value.node) effect.write = write_prepare(ctx, tensors[i], value, UINT64_MAX);
     /* An unrecorded write keeps the old history, and one through a detached view has no root here. */
     if (!b->history_written || !value.node) effect.write.tracked = b->history_written ? tensors[i] : NULL;
@@ -202,13 +212,6 @@ static Effect prepare_effect(Context *ctx, const Recording *r, int i, Tensor *co
         effect.grad = tensor_new(ctx, untracked(root_node(ctx, r, roots, b->new_grad)));
     if (b->grad_outcome == GRAD_BOUND) effect.grad = hold(ctx, tensors[b->new_grad]);
     return effect;
-}
-
-/* A loaded recording cannot tell which results come from which arguments, so it takes all for all. */
-static bool may_have_history(const Context *ctx, const Recording *r, Tensor *const *tensors) {
-    FOR(i, r->is_loaded && !ctx->state.no_grad ? r->bindings.count : 0)
-        if (tensor_requires_grad(tensors[i])) return true;
-    return false;
 }
 
 Outcome outcome_prepare(Context *ctx, const Recording *r, Tensor *const *tensors, Buffer *const *roots,

@@ -288,6 +288,7 @@ struct lg_plan_text {
   int numbers;
   int stored_count;
   const lg_handle *const *stored;
+  int reached;
 };
 typedef struct lg_plan_text lg_plan_text;
 struct lg_view {
@@ -302,7 +303,7 @@ int lg_saver_build(lg_context *ctx, const lg_reference *saver, const char *targe
 int lg_view_of(lg_context *ctx, lg_handle *out, const lg_handle *t, lg_view *view);
 void lg_checksum(const char *bytes, size_t size, uint64_t *sum);
 int lg_load_build(lg_context *ctx, lg_reference *out, const lg_build *build);
-int lg_load_plan(lg_context *ctx, lg_reference *out, const lg_plan_text *text, const lg_reference *kernels);
+int lg_load_plan(lg_context *ctx, lg_reference *out, lg_plan_text *text, const lg_reference *kernels);
 enum {
   LG_NO_FILE = 0,
   LG_FILE = 1,

@@ -62,6 +62,18 @@ function container.conforms(value, schema)
   return true
 end
 
+-- What a later release has added would be out of date once the function is saved again.
+local function drop_unknown_fields(value, schema)
+  for key, item in pairs(value) do
+    local inner = schema[1] or schema[key]
+    if not inner then
+      value[key] = nil
+    elseif type(inner) == "table" then
+      drop_unknown_fields(item, inner)
+    end
+  end
+end
+
 ---@param kind "plan"|"kernels"|"code"
 ---@param position integer of its recording or its build
 ---@return string
@@ -129,6 +141,7 @@ local function read_manifest(source, text)
   if not container.conforms(manifest, MANIFEST) or #manifest.targets == 0 or #manifest.recordings == 0 then
     source:corrupt("its manifest is not laid out as the format says")
   end
+  drop_unknown_fields(manifest, MANIFEST)
   return manifest
 end
 
@@ -139,7 +152,7 @@ local function read_part(source, entry, name)
   return source:read(entry.offset, entry.bytes, name)
 end
 
----Fails unless the manifest, the plans and the code are intact.
+---Fails unless the manifest, the plans and the code are intact. It reads no weight.
 ---@param source luagrad.Source
 ---@param contents? luagrad.Contents if they have been read
 ---@return luagrad.Saved

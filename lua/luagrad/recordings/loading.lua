@@ -65,16 +65,17 @@ local function load_kernels(source, saved, device)
   return source:fail("was compiled for %s, and %s", sources.escape(table.concat(targets, " or ")), misfit)
 end
 
+-- Also gives how many of the first tensors it reaches.
 local function load_trace(source, call, text, device, kernels, tensors)
   local recorded, arguments = calls.decode(source, call)
   local pointers = native.inputs(tensors)
   local counts = { devices.code_of[device], arguments, recorded.result_count, #call.numbers, #tensors }
-  local plan = ffi.new("lg_plan_text", text, #text, unpack(lists.join(counts, { pointers })))
+  local plan = ffi.new("lg_plan_text", text, #text, unpack(lists.join(counts, { pointers }))) --[[@as any]]
   recorded.reference = handles.reference()
   attempt(source, "lg_load_plan", recorded.reference, plan, kernels)
   native.keep_alive({ pointers, tensors })
   recorded.shortcut = shortcut.for_trace(recorded)
-  return recorded
+  return recorded, plan.reached
 end
 
 -- Calls that no recording suits
@@ -126,13 +127,14 @@ local function load(source, wanted)
   local device = choose_device(source, manifest.device, wanted)
   local kernels = load_kernels(source, saved, device)
   local tensors, named = stored.make(source, manifest, entries, device)
-  local call_of, origin = {}, { saved = saved, named = {} }
+  local call_of, origin, reached = {}, { saved = saved, named = {} }, 0
   local traces = lists.map(manifest.recordings, function(call, i)
-    local recorded = load_trace(source, call, saved.parts[container.part_name("plan", i)], device, kernels, tensors)
-    call_of[recorded] = call
+    local text = saved.parts[container.part_name("plan", i)]
+    local recorded, count = load_trace(source, call, text, device, kernels, tensors)
+    call_of[recorded], reached = call, math.max(reached, count)
     return recorded
   end)
-  origin.reached = lists.map(tensors, function(t, i)
+  origin.reached = lists.map(lists.slice(tensors, 1, reached), function(t, i)
     return { tensor = t, keeps_grad = manifest.tensors[i].keeps_grad }
   end)
   for key, t in pairs(named) do
