@@ -157,6 +157,13 @@ describe("a tensor", function()
     same({ t:allclose(t), t:allclose(t + 1e-6, { equal_nan = true }), T({}):allclose(1) }, { false, true, true })
   end)
 
+  it("keeps its value as an operand while a later operand's waiting work is run", function()
+    local x = T({ { 1, 2 }, { 3, 4 } })
+    local waiting = x[2]:clone()
+    same(x + 1, { { 2, 3 }, { 4, 5 } })
+    same(lg.stack({ x[2]:clone(), waiting, x[1] }), { { 3, 4 }, { 3, 4 }, { 1, 2 } })
+  end)
+
   it("has each method as a function too", function()
     same({ lg.relu(T({ -1, 2 })), lg.sum(T({ 1, 2 })) }, { { 0, 2 }, 3 })
     raises(function()

@@ -181,7 +181,8 @@ Node *node_make(Graph *g, const Node *recipe) {
     if (node) return node;
     node_verify(g, recipe);
     node = node_fold(g, recipe);
-    if (node) return node;
+    /* It may be a source's source, which that lets go of on becoming a buffer. */
+    if (node) return g->counted ? hold(g->ctx, node) : node;
 
     if (g->count == g->capacity) grow(g);
     node = recipe_keep(g, recipe);

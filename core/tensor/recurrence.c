@@ -19,8 +19,7 @@ typedef struct Looper {
 } Looper;
 
 static Node *node_of(Context *ctx, const lg_handle *handle) {
-    tensor_flush(ctx, tensor_of(ctx, handle));
-    return tensor_node(ctx, handle->tensor);
+    return tensor_node(ctx, tensor_of(ctx, handle));
 }
 
 static Bound pair_of(Context *ctx, Node *stand_in, Node *operand, Node *shape) {
@@ -200,11 +199,14 @@ static void run_together(Context *ctx, Nodes results) {
 int lg_recur(lg_context *ctx, lg_handle *const *outs, const lg_recurrence *how) {
     ENTER(ctx);
     if (!ctx->body || how->xs < 1) fail(ctx, "a loop needs an open body, and xs");
+    int count = how->carries + how->ys + how->terms;
+    /* First, since a node that is computed lets go of its sources, and the loop looks at those. */
+    FOR(i, how->carries + how->xs) tensor_flush(ctx, tensor_of(ctx, how->operands[i]));
+    FOR(i, count) tensor_flush(ctx, tensor_of(ctx, how->results[i]));
     Node *xs = tensor_of(ctx, how->operands[how->carries])->hole;
     Looper l = {ctx, ctx->body, .steps = size_of(xs, checked_dim(ctx, xs, 0))};
     Nodes all = loop_over(&l, how);
     if (!ctx->recording && !ctx->checkpoint) run_together(ctx, all);
-    int count = how->carries + how->ys + how->terms;
     FOR(i, l.body->checks.count)
         require_worst(ctx, l.body->outer, all.at[count + i], l.body->checks.at[i].message);
     Tensor **tensors = NEW(&ctx->scratch, Tensor *, count);
