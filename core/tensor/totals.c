@@ -25,6 +25,8 @@ Factored factored(Arena *arena, Node *term) {
 }
 
 Node *total_of_terms(Graph *g, const Factored *term, Node *const *rows) {
+    int origin = g->origin;
+    g->origin = term->sum->origin;
     Node *all = shape_stacked(g, size_of(rows[0], 0), term->product->shape), *total = NULL;
     FOR(i, term->factors.count) {
         Node *factor = reshaped(g, OP_EXPAND, rows[i], all);
@@ -33,5 +35,6 @@ Node *total_of_terms(Graph *g, const Factored *term, Node *const *rows) {
     total = node_make(g, recipe_reduce(g, OP_ADD, total, shape_stacked(g, integer(g, 1), term->sum->shape)));
     total = reshaped(g, OP_RESHAPE, total, term->sum->shape);
     for (int i = term->views.count; i--;) total = node_with_sources(g, term->views.at[i], &total);
+    g->origin = origin;
     return total;
 }
