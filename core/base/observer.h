@@ -15,7 +15,7 @@ typedef enum {
     PLAN_BEGINS,     /* plan, walk: of its request */
     KERNEL_BEGINS,   /* planner, group: the scheduler is about to build its expression */
     KERNEL_CHANGES,  /* text: how, before. The next rewrite of a whole kernel starts from the outcome */
-    KERNEL_ENDS,     /* planner, after */
+    KERNEL_ENDS,     /* after */
     PLAN_ENDS,       /* plan */
     READYING_BEGINS, /* a plan's kernels are to be compiled or loaded, if they need it */
     LOWERING_BEGINS, /* the optimizer takes up a kernel */

@@ -220,5 +220,5 @@ void kernel_add(Planner *p, const Group *group) {
     b.step.kernel = finished(p, number_params(&b, kernel));
     PUSH(&p->plan->arena, p->plan->steps, b.step);
     retain(b.step.kernel);
-    OBSERVE(g->ctx, KERNEL_ENDS, .after = b.step.kernel, .planner = p);
+    OBSERVE(g->ctx, KERNEL_ENDS, .after = b.step.kernel);
 }

@@ -13,7 +13,6 @@ typedef struct Part {
 } Part;
 
 typedef struct Sketch {
-    struct Sketch *outer;
     const Plan *plan;
     Arena arena;
     double began;
@@ -49,10 +48,18 @@ static int add_tensor(Recorder *r, Sketch *s, const Walk *walk, const Node *tens
                                        op_is(tensor->op, MOVEMENT), ints_json(r, sources)));
 }
 
+static void drop_sketch(Recorder *r, Work *w) {
+    if (!w->sketch) return;
+    arena_free(&w->sketch->arena);
+    host_free(r->own, w->sketch);
+    w->sketch = NULL;
+}
+
 void graph_begin(Recorder *r, Work *w, const Event *event, int origin) {
     const Walk *walk = event->walk;
+    drop_sketch(r, w); /* that of a plan which failed */
     Sketch *s = host_alloc(r->own, sizeof *s);
-    *s = (Sketch){w->sketch, event->plan, {.ctx = r->own}, seconds_now(), .origin = origin};
+    *s = (Sketch){event->plan, {.ctx = r->own}, seconds_now(), .origin = origin};
     w->sketch = s;
     s->tensors = s->rules = new_table(&s->arena);
     int kind = event->plan->replayed;
@@ -92,7 +99,6 @@ void graph_note_group(Recorder *r, Work *w, const Event *event) {
     Sketch *s = w->sketch;
     Arena *arena = &r->own->scratch;
     const Group *group = event->group;
-    if (!s || s->plan != event->planner->plan) return;
     Part part = {.loop = group->outputs.at[0].tensor->level, .history = NONE};
     Nodes waiting = {0};
     Map seen = {0};
@@ -111,9 +117,8 @@ void graph_note_group(Recorder *r, Work *w, const Event *event) {
     PUSH(&s->arena, s->parts, part);
 }
 
-void graph_note_history(Work *w, const Event *event, int history) {
+void graph_note_history(Work *w, int history) {
     Sketch *s = w->sketch;
-    if (!s || s->plan != event->planner->plan || !s->parts.count) return;
     const Step *step = &LAST(s->plan->steps);
     LAST(s->parts).history = history;
     FOR(i, step->outputs)
@@ -186,17 +191,8 @@ static void add_graph(Recorder *r, const Sketch *s, Plan *plan) {
                            table_json(r, &s->rules)));
 }
 
-/* Any sketches inside this plan's are those of plans that failed. */
 void graph_end(Recorder *r, Work *w, const Plan *plan) {
-    for (bool is_found = false; w->sketch && !is_found;) {
-        Sketch *s = w->sketch;
-        is_found = s->plan == plan;
-        if (is_found) {
-            add_graph(r, s, (Plan *)plan);
-            timeline_span(r, w, "schedule", s->began);
-        }
-        w->sketch = s->outer;
-        arena_free(&s->arena);
-        host_free(r->own, s);
-    }
+    add_graph(r, w->sketch, (Plan *)plan);
+    timeline_span(r, w, "schedule", w->sketch->began);
+    drop_sketch(r, w);
 }

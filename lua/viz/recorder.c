@@ -26,7 +26,7 @@ static void take(Recorder *r, Context *ctx, const Event *event) {
     case RULE_APPLIES: graph_note_rule(r, w, event); break;
     case PLAN_BEGINS: graph_begin(r, w, event, ctx->graph->origin); break;
     case KERNEL_BEGINS: graph_note_group(r, w, event); break;
-    case KERNEL_ENDS: graph_note_history(w, event, history_row(r, w, event->after)); break;
+    case KERNEL_ENDS: graph_note_history(w, history_row(r, w, event->after)); break;
     case PLAN_ENDS: graph_end(r, w, event->plan); break;
     case READYING_BEGINS: w->is_readying = true, w->compiling_since = 0; break;
     case LOWERING_BEGINS:

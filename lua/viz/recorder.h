@@ -50,7 +50,7 @@ typedef struct Work {
     bool is_background, is_readying, is_searching, is_interpreting;
     double compiling_since;
     Steps steps;
-    struct Sketch *sketch; /* of the innermost plan that is being made */
+    struct Sketch *sketch; /* of the plan that is being made */
 } Work;
 
 typedef struct Recorder {
@@ -120,7 +120,7 @@ static inline bool is_launch(const Step *step) {
 void graph_begin(Recorder *r, Work *w, const Event *event, int origin);
 void graph_note_rule(Recorder *r, Work *w, const Event *event);
 void graph_note_group(Recorder *r, Work *w, const Event *event);
-void graph_note_history(Work *w, const Event *event, int history);
+void graph_note_history(Work *w, int history);
 void graph_end(Recorder *r, Work *w, const Plan *plan);
 
 /* timeline.c */
