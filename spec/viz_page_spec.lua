@@ -158,6 +158,24 @@ describe("the page of luagrad viz #unsanitized", function()
     await_text("#kernel h2", "contract")
   end)
 
+  it("opens on a recording, and shows like kernels as one batch, with only the figures that it has", function()
+    system.write(
+      folder .. "/batch.lua",
+      [[local lg = require("luagrad")
+      lg.randn(256, 256):realize()
+      lg.jit(function() return lg.full({ 64 }, 7), lg.full({ 96 }, 7), lg.full({ 80 }, 7) end)()]]
+    )
+    viz.luagrad(folder, "viz batch.lua")
+    open("batch.html")
+    assert.are.same({ "A recording of lg.jit" }, texts("#inspector h2"))
+    open("batch.html", "#kernels")
+    click("tbody tr", "batch.lua:3")
+    await_text("#kernel", "lg.full")
+    assert.matches("^Indices.*Batching", table.concat(texts("#steps h3")))
+    assert.are.equal(table.concat(texts("#kernel .figures > span")), texts("#kernel .figures")[1])
+    assert.is_nil(texts("#kernel .figures")[1]:find("GFLOPS"))
+  end)
+
   it("keeps names as text", function()
     local markup = [[</script><!--<script><img src=x onerror="window.ran=1">&amp;'\%s]]
     local name = markup:gsub("/", "") .. "\255\n.lua"

@@ -101,6 +101,14 @@ describe("luagrad viz", function()
     )
   end)
 
+  it("draws a constant in its place among the operands", function()
+    local tables = record("lg.jit(function(x) return (1 - x) * (x - 2) end)(lg.tensor({ 1, 2, 3 }))")
+    local titles = lists.set(lists.map(tables.drawings[1].tensors.boxes, function(box)
+      return box.lines[1]
+    end))
+    assert.are.same({ true, true, true }, { titles["sub(1, _)"], titles["sub(_, 2)"], titles.mul })
+  end)
+
   it("tells the same work apart by its line, in a coroutine, under lg.jit, lg.vmap and lg.checkpoint", function()
     local tables = record([[
       local x = lg.ones(7, 3):realize()
@@ -189,6 +197,7 @@ describe("luagrad viz", function()
     assert.is_true(#program_of(tables, "^own").lowering.steps > 0)
     assert.matches('/* "</script>" \\ \239\191\189 */', program_of(tables, "^source 3").source, 1, true)
     local trace = system.read(path("trace.json"))
+    assert.is_nil(trace:find('"source 3[^\n]*GFLOPS'))
     assert.matches('"own[^\n]*"script.lua:12"', trace)
     assert.matches('"source 3[^\n]*"script.lua:13"', trace)
   end)
@@ -225,6 +234,7 @@ describe("luagrad viz", function()
     -- w, h, x, the next h, a row of ys, and a row of the product that the gradient keeps
     assert.are.same({ 50, 4 * (16 * 16 + 5 * 4 * 16) }, { site.count, site.bytes })
     assert.are.equal(4, lines_of(tables, "^contract 4x16 over 16", "tanh")[1])
+    assert.are.same({ -4 }, lines_of(tables, "^contract 16x16 over 200", "reduce"))
     for _, row in ipairs(tables.sites) do
       local step = tables.graphs[row[2] + 1].steps[row[3] + 1]
       assert.are.same({ step.kernel, step.trips }, { row[1], row[9] })
@@ -250,11 +260,15 @@ describe("luagrad viz", function()
 
   it("saves the timeline as a Chrome trace", function()
     local tables = record(LAYER)
-    local tracks, launches, counters = {}, {}, 0
+    local tracks, launches, counters, ends = {}, {}, 0, {}
     for _, event in ipairs(json.decode(system.read(path("trace.json"))).traceEvents) do
       tracks[event.name == "thread_name" and event.tid or 0] = event.args.name
       launches[#launches + 1] = event.ph == "X" and tracks[event.tid] == "cpu" and event or nil
       counters = counters + (event.ph == "C" and 1 or 0)
+      if event.ph == "X" then -- Perfetto drops a slice that overlaps another of its track
+        assert.is_true(event.ts > (ends[event.tid] or 0) - 1e-6)
+        ends[event.tid] = event.ts + event.dur
+      end
     end
     assert.are.same({ #tables.launches, #tables.memory }, { #launches, counters })
     local last, row = launches[#launches], tables.launches[#launches]
@@ -297,6 +311,35 @@ describe("luagrad viz", function()
     end)
   end
 
+  it("reports a failure as luagrad does", function()
+    for _, code in ipairs({
+      'local function f() require("luagrad").ones(2):sum(3) end\nf()',
+      'require("luagrad.lists").map()',
+      'error("two\\nlines")',
+      'error(setmetatable({}, { __tostring = function() return "mine" end }))',
+      "error({})",
+    }) do
+      system.write(path("slip.lua"), code)
+      local plain = viz.luagrad(path(), "slip.lua"):gsub("\t%[C%]: at 0x%x+\n$", "")
+      local expected = plain .. "luagrad viz: wrote " .. path("slip.html") .. "\n"
+      assert.are.same({ expected, 1 }, { viz.luagrad(path(), "viz slip.lua") })
+    end
+  end)
+
+  it("writes the page once, though a finalizer calls os.exit", function()
+    local code = "local exit = os.exit last = newproxy(true) getmetatable(last).__gc = function() exit(4) end"
+    local _, output, status = viz.record(path(), code, nil, true)
+    local expected = ("luagrad viz: wrote %s\nluagrad viz: wrote %s\n"):format(path("script.html"), path("trace.json"))
+    assert.are.same({ expected, 4 }, { output, status })
+  end)
+
+  it("does not ask for Graphviz when it is there and fails", function()
+    system.write(path("dot"), "#!/bin/sh\nexit 3\n")
+    system.run("chmod +x " .. path("dot"))
+    local _, output = record(LAYER, "LUAGRAD_DEVICE=null PATH=" .. path())
+    assert.matches("warning: graphs are shown as lists, since Graphviz's dot failed, with status 3\n", output, 1, true)
+  end)
+
   it("says so when Graphviz is missing", function()
     local tables, output, status = record(LAYER, "PATH=/nowhere LUAGRAD_DEVICE=interp")
     assert.matches("warning: .*the package graphviz", output)
@@ -306,6 +349,8 @@ describe("luagrad viz", function()
   it("refuses bad arguments before it runs the script", function()
     system.write(path("a.lua"), 'print("ran")')
     system.write(path("b.lua"), "print(")
+    system.write(path("c.lua"), 'print("ran")')
+    system.write(path("c.html"), "<p>My own page")
     for words, expected in pairs({
       [""] = { "takes one SCRIPT, not 0", 2 },
       ["--out x a.lua"] = { "--out is not a flag", 2 },
@@ -314,12 +359,13 @@ describe("luagrad viz", function()
       ["--output no/x.html a.lua"] = { "no/x.html", 1 },
       ["--trace . a.lua"] = { "directory", 1 },
       ["--output ./a.lua a.lua"] = { "./a.lua is the script itself", 1 },
-      ["--trace a.html a.lua"] = { "a file each", 1 },
+      ["--trace ./a.html a.lua"] = { "a file each", 1 },
+      ["c.lua"] = { "c.html is there already", 1 },
     }) do
       local output, status = viz.luagrad(path(), "viz " .. words)
       assert.matches(expected[1], output, 1, true)
       assert.are.same({ expected[2], false }, { status, output:find("ran\n") ~= nil })
     end
-    assert.are.equal("a.lua\nb.lua\n", (system.run("ls -A " .. path())))
+    assert.are.equal("a.lua\nb.lua\nc.html\nc.lua\n", (system.run("ls -A " .. path())))
   end)
 end)

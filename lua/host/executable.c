@@ -3,6 +3,7 @@
 #include "contents.h"
 #include "editor.h"
 #include "interrupt.h"
+#include "run.h"
 #include "viz.h"
 
 #include <lauxlib.h>
@@ -45,9 +46,13 @@ static int attempt(lua_State *L) {
 }
 
 void executable_open(lua_State *L) {
-    static const luaL_Reg functions[] = {{"sources", sources},        {"watch", watch},
-                                         {"attempt", attempt},        {"open_editor", editor_open},
-                                         {"open_recorder", viz_open}, {0}};
+    static const luaL_Reg functions[] = {{"sources", sources},
+                                         {"watch", watch},
+                                         {"attempt", attempt},
+                                         {"open_editor", editor_open},
+                                         {"open_recorder", viz_open},
+                                         {"add_traceback", add_traceback},
+                                         {0}};
     lua_getfield(L, LUA_REGISTRYINDEX, "_LOADED");
     luaL_newlib(L, functions);
     lua_setfield(L, -2, "luagrad.executable");

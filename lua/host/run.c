@@ -25,7 +25,7 @@ static int callers_level(lua_State *L) {
 
 /* The library's frames say nothing about a mistake of the user's, and are shown only for an error at a line
  * of its own. */
-static int add_traceback(lua_State *L) {
+int add_traceback(lua_State *L) {
     if (!lua_isstring(L, 1) && !(luaL_callmeta(L, 1, "__tostring") && lua_isstring(L, -1))) return 1;
     const char *message = lua_tostring(L, -1);
     luaL_traceback(L, L, message, is_in_library(message) ? 1 : callers_level(L));

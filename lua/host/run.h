@@ -14,5 +14,8 @@ bool run_require(lua_State *L, const char *name);
 /* Calls the function under `count` arguments, and returns its result, or 1 if it fails. */
 int run_for_exit_code(lua_State *L, int count);
 
+/* The message handler of those calls. It leaves alone an error that has no text. */
+int add_traceback(lua_State *L);
+
 /* Whether `status` is success. If not, prints and pops the message. */
 bool check_status(lua_State *L, int status);

@@ -29,7 +29,7 @@ function makeOverview(drawing, look) {
   const canvas = h("canvas#overview", size),
     boxes = h("canvas", size),
     pen = boxes.getContext("2d");
-  const colours = Object.fromEntries(KINDS.map((kind) => [kind, colour(kind)]));
+  const colours = palette();
   for (const box of drawing.boxes) {
     pen.fillStyle = colours[look(box).classes.split(".")[0]];
     pen.fillRect(
@@ -131,9 +131,10 @@ function makeDrawing(drawing, look, onPick) {
 
   function showStart() {
     if (fittingScale() > 0.6) return show(drawing.width / 2, drawing.height / 2, fittingScale());
-    const top = greatest(drawing.boxes, (box) => -box.y),
-      fits = drawing.width < element.clientWidth;
-    show(fits ? drawing.width / 2 : Math.max(top.x, element.clientWidth / 2 - 20), element.clientHeight / 2 - 20, 1);
+    const { clientWidth: width, clientHeight: height } = element;
+    const xs = drawing.boxes.flatMap((box) => (box.y < height ? [box.x] : [])).sort((a, b) => a - b);
+    const middle = clamp(xs[xs.length >> 1], width / 2 - 20, drawing.width - width / 2 + 20);
+    show(drawing.width < width ? drawing.width / 2 : middle, height / 2 - 20, 1);
   }
 
   svg.addEventListener(

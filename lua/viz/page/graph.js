@@ -1,10 +1,18 @@
 // The graph view, at #graph/GRAPH/MODE/ITEM. Its modes draw the tensors, draw the kernels, or list the tensors.
 
 const MODES = { tensors: "Tensors", kernels: "Kernels", list: "List" };
+const MOVING =
+  "A dashed box stands for one that is far away. Click a box, drag or scroll to move, and hold Ctrl to zoom.";
+const HELP = {
+  tensors:
+    "A strong box is stored in memory, and a pale one is fused into a kernel. Its corner has its line, with ∇ for a " +
+    `gradient. An _ is an operand that comes by an arrow. Views are only in the list. ${MOVING}`,
+  kernels: `Each box is a launch, with its mean time and its line. ∇ marks a gradient. ${MOVING}`,
+  list: "Each row is a tensor, with its line. ∇ marks a gradient. Click one to see its kernel.",
+};
 
 const stepOf = (tensor) => tensor.storedBy ?? tensor.steps[0];
 const opText = (tensor) => [tensor.op, tensor.detail].filter(Boolean).join(" ");
-const clipped = (text, most) => (text.length > most ? text.slice(0, most - 1) + "…" : text);
 
 function tensorLook(graph, box) {
   const tensor = graph.tensors[box.item],
@@ -157,27 +165,23 @@ function describeGraph(graph, mode) {
         h(
           "a.cut",
           { href: address(step), style: "display: block" },
-          h("span.faint", `${((100 * step.time) / graph.time).toFixed(1)}% `),
+          h("span.faint.percent", `${((100 * step.time) / graph.time).toFixed(1)}%`),
           kernelLabel(step.kernel),
         ),
       ),
     ),
     h("h3", "Reading it"),
-    h(
-      "div.faint",
-      "A strong box is stored in memory, and a pale one is fused into a kernel. Its corner has its line, with ∇ for ",
-      "a gradient. A dashed one stands for a box that is far away. Views and constants are only in the list. Click a box, ",
-      "drag or scroll to move, and hold Ctrl to zoom.",
-    ),
+    h("div.faint", HELP[mode]),
   ];
 }
 
 function graphItem(graph) {
   const runs = graph.count ? counted(graph.count, "run") : "never run";
+  const cause = graph.replayed ? "jit" : originOf(graph.origin)?.operation;
   return h(
     "a.item",
     { href: link("graph", graph.id) },
-    h("div.cut.mono", placeText(graph.origin) || "a job", graph.replayed && h("span.faint", " jit")),
+    h("div.cut.mono", placeText(graph.origin) || "a job", cause && h("span.faint", " " + cause)),
     h(
       "div.cut.faint",
       [counted(graph.launches, "launch"), runs, graph.time && timeText(graph.time)].filter(Boolean).join(" · "),

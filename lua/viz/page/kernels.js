@@ -3,12 +3,14 @@
 const TABS = { steps: "Rewrite steps", source: "Source" };
 const COLUMNS = {
   time: ["Time", timeText, 66],
-  count: ["Runs", (count) => count.toLocaleString("en"), 56],
+  count: ["Launches", (count) => count.toLocaleString("en"), 74],
   gflops: ["GFLOPS", rateText, 64],
   gbs: ["GB/s", rateText, 52],
 };
 const C_WORDS =
   /(\b(?:for|if|else|while|return|void|const|char|int)\b)|(\bb\d+\b|\bscratch\b)|(\b\d[\w.]*(?:(?<=[pe])[-+]\d+f?)?)/g;
+
+const batchingRule = once(() => rules().push(["share one launch with kernels of other lengths"]) - 1);
 
 // Each phase is { title, steps, skipped }, and each step is [rule, before, after, matched].
 function phasesOf(kernel) {
@@ -18,15 +20,15 @@ function phasesOf(kernel) {
   const phases = [
     { title: "Tensors", steps: onTensors.map(([, rule, before, after]) => [rule, before, after, before]) },
   ];
-  const parts = kernel.histories.map((id) => histories()[id]);
+  // Several histories are those of a loop's stages, or else of like kernels, for which the first one stands.
+  const hasStages = terms()[kernel.term]?.[0] == "stages";
+  const parts = (hasStages ? kernel.histories : kernel.histories.slice(0, 1)).map((id) => histories()[id]);
   parts.forEach((part, i) => {
-    const stage = parts.length > 1 ? `Stage ${i + 1}: ` : "";
+    const stage = hasStages ? `Stage ${i + 1}: ` : "";
     phases.push({ title: stage + "Indices", ...part.indexing }, { title: stage + "Loops", ...part.loops });
   });
-  if (parts.length == 1 && parts[0].term != kernel.term && kernel.term >= 0) {
-    const rule = rules().push(["share one launch with kernels of other lengths"]) - 1;
-    phases.push({ title: "Batching", steps: [[rule, parts[0].term, kernel.term, -1]] });
-  }
+  if (!hasStages && parts[0] && parts[0].term != kernel.term && kernel.term >= 0)
+    phases.push({ title: "Batching", steps: [[batchingRule(), parts[0].term, kernel.term, -1]] });
   phases.push({ title: "Lowering", steps: [], ...programOf(kernel)?.lowering });
   return phases.filter((phase) => phase.steps.length || phase.skipped);
 }
@@ -176,7 +178,7 @@ function kernelTable(open) {
         h("div.cut.faint", summaryText(kernelOrigins(kernel)[0])),
         h("div.share", { style: `width: ${(100 * kernel.time) / longest}%` }),
       ),
-      Object.entries(COLUMNS).map(([key, [, format]]) => h("td.number", format(kernel[key]))),
+      Object.entries(COLUMNS).map(([key, [, format]]) => h(`td.number.${key}`, format(kernel[key]))),
     ),
   );
   const textOf = (kernel) =>
@@ -187,7 +189,7 @@ function kernelTable(open) {
     oninput: () => arrange(),
   });
   const heads = Object.entries(COLUMNS).map(([key, [title, , width]]) =>
-    h("th.number", { "data-key": key, style: `width: ${width}px`, onclick: () => arrange(key) }, title),
+    h(`th.number.${key}`, { "data-key": key, style: `width: ${width}px`, onclick: () => arrange(key) }, title),
   );
   let order = "time";
   function arrange(key = order) {

@@ -37,7 +37,7 @@ fill(
     counted(kernels.length, "kernel"),
     counted(totals.count, "launch"),
     totals.time && `${timeText(totals.time)} in kernels`,
-    `${bytesText(run.peak_bytes)} at most`,
+    `${bytesText(run.peak_bytes)} of buffers at most`,
   ]
     .filter(Boolean)
     .join(" · "),

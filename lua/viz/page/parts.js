@@ -14,9 +14,10 @@ function h(selector, ...children) {
   return fill(element, children);
 }
 
+// Leaves out what is false, empty or 0, so that `count && text` can be a child.
 function fill(element, ...children) {
   element.replaceChildren();
-  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
@@ -33,6 +34,7 @@ const go = (address) => (location.hash = address);
 const short = (number) => (number >= 100 ? Math.round(number).toLocaleString("en") : +number.toPrecision(3) + "");
 const counted = (count, noun) =>
   `${count.toLocaleString("en")} ${noun}${count == 1 ? "" : noun.endsWith("ch") ? "es" : "s"}`;
+const clipped = (text, most) => (text.length > most ? text.slice(0, most - 1) + "…" : text);
 const rateText = (rate) => (!rate ? "–" : rate < 0.01 ? "<0.01" : rate < 1 ? rate.toFixed(2) : short(rate));
 
 function scaled(number, units) {
@@ -84,6 +86,7 @@ const legend = () =>
   );
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue("--" + name);
+const palette = () => Object.fromEntries(KINDS.map((kind) => [kind, colour(kind)]));
 
 function showTip(event, ...children) {
   const tip = fill(document.getElementById("tip"), children);

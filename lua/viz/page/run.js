@@ -103,7 +103,9 @@ for (const graph of graphs) {
   graph.count = outermost ? Math.ceil(outermost.count / outermost.trips) : 0;
 }
 const totals = totalsOf(sites);
-const mainGraph = greatest(graphs, (graph) => graph.time || graph.steps.length * 1e-9);
+// In a short run, making the first tensors takes longer than a recording, which is what there is to see.
+const recordings = graphs.filter((graph) => graph.replayed && graph.count);
+const mainGraph = greatest(recordings.length ? recordings : graphs, (graph) => graph.time || graph.steps.length * 1e-9);
 
 // The lines that a step's work comes from, the one that says most about it first.
 function originsOf(step) {

@@ -1,4 +1,4 @@
-// The timeline view, at #timeline. It opens on a typical run of the graph that took the longest.
+// The timeline view, at #timeline. It opens on a typical run of the graph that the page opens on.
 
 const GUTTER = 150,
   RIGHT_MARGIN = 16,

@@ -34,7 +34,6 @@ function byPixel(items, span, width, add) {
   }
 }
 
-const palette = () => Object.fromEntries(KINDS.map((kind) => [kind, colour(kind)]));
 const kindOf = (item) => item.site?.kernel.kind ?? "other";
 
 function drawBars(items, pen, span, width, height) {
@@ -138,7 +137,7 @@ function memoryTrack(lane, changes, launched) {
     byPixel(levels, span, width, (x, level) => (highest[x] = Math.max(highest[x] ?? 0, level.bytes)));
     const top = drawScale(
       pen,
-      greatest(highest.filter(Boolean), (bytes) => bytes),
+      greatest(highest.filter(Boolean), (bytes) => bytes) ?? 1000,
       width,
       height,
       bytesText,

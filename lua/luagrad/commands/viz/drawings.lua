@@ -87,11 +87,17 @@ local function constant_text(tensor)
   return tensor[OP] == "param" and "param" or nil
 end
 
-local function tensor_box(tensors, row, constants, origins)
-  local tensor = tensors[row]
-  local origin = origins[math.abs(tensor[ORIGIN])]
-  local title =
-    table.concat(lists.join({ tensor[OP] }, tensor[DETAIL] ~= "" and { tensor[DETAIL] } or {}, constants), " ")
+-- Constants are shown in their places, as in `sub(1, _)`.
+local function title_of(tensor, operands)
+  if tensor[DETAIL] ~= "" then
+    return tensor[OP] .. " " .. tensor[DETAIL]
+  end
+  local list = table.concat(operands, ", ")
+  return list:find("[^_, ]") and ("%s(%s)"):format(tensor[OP], list) or tensor[OP]
+end
+
+local function tensor_box(tensor, row, operands, origins)
+  local origin, title = origins[math.abs(tensor[ORIGIN])], title_of(tensor, operands)
   local place = origin and tostring(origin.line) or ""
   local drawn = box(row - 1, math.max(#title + #place + 2, #tensor[SHAPE]), 2)
   drawn.lines = { title, tensor[SHAPE], place }
@@ -109,13 +115,13 @@ local function tensor_items(graph, origins)
     local is_skipped = tensor[IS_VIEW] ~= 0 and not is_stored[row]
     under[row] = is_skipped and under[tensor[SOURCES][1] + 1] or row
     if is_stored[row] or not (is_skipped or UNDRAWN[tensor[OP]]) then
-      local sources, constants = {}, {}
+      local sources, operands = {}, {}
       for _, source in ipairs(tensor[SOURCES]) do
         local base = under[source + 1]
         add_once(sources, item_of[base])
-        constants[#constants + 1] = tensor[DETAIL] == "" and constant_text(tensors[base]) or nil
+        operands[#operands + 1] = constant_text(tensors[base]) or "_"
       end
-      items[#items + 1] = { box = tensor_box(tensors, row, constants, origins), sources = sources }
+      items[#items + 1] = { box = tensor_box(tensor, row, operands, origins), sources = sources }
       item_of[row] = #items
     end
   end

@@ -5,7 +5,8 @@ local graphviz = {}
 
 local POINTS = 72 -- to the inch, which is its unit
 local GAP, LEAST_ROW = 40, 1600
-local MISSING = "the graphs are lists, since Graphviz's dot did not run: install it (on Debian, the package graphviz)"
+local NOT_FOUND = "127" -- the shell's status
+local MISSING = "Graphviz's dot was not found: install it (on Debian, the package graphviz)"
 
 local HEAD = [[digraph { graph [nodesep=0.2 ranksep=0.3 nslimit=10 mclimit=0.5]
 node [shape=box fixedsize=true label=""] edge [arrowhead=none]
@@ -47,10 +48,9 @@ local function describe(file, drawing, island)
   file:write("}\n")
 end
 
--- Gives the text of each layout, and how many islands each drawing has.
-local function run_dot(drawings)
-  local path, counts, layouts = os.tmpname(), {}, {}
-  local file = assert(io.open(path, "w"))
+-- Gives how many islands each drawing has.
+local function describe_all(path, drawings)
+  local file, counts = assert(io.open(path, "w")), {}
   for i, drawing in ipairs(drawings) do
     local islands = islands_of(drawing)
     for _, island in ipairs(islands) do
@@ -59,15 +59,18 @@ local function run_dot(drawings)
     counts[i] = #islands
   end
   file:close()
-  local pipe = io.popen(("dot -Tplain -y 2>/dev/null <'%s'"):format(path))
-  if pipe then
-    for layout in (pipe:read("*a") or ""):gmatch("graph (.-\n)stop\n") do
-      layouts[#layouts + 1] = layout
-    end
-    pipe:close()
+  return counts
+end
+
+-- Gives the text of each layout that it finished, and its exit status.
+local function run_dot(path)
+  local pipe = assert(io.popen(("{ dot -Tplain -y <'%s'; } 2>/dev/null; echo \" $?\""):format(path)))
+  local output, layouts = pipe:read("*a") or "", {}
+  pipe:close()
+  for layout in output:gmatch("graph (.-\n)stop\n") do
+    layouts[#layouts + 1] = layout
   end
-  os.remove(path)
-  return layouts, counts
+  return layouts, output:match(" (%d+)\n$", -6)
 end
 
 local function points(inches)
@@ -110,19 +113,31 @@ local function set_in_rows(drawing, layouts)
   end
 end
 
----Gives each drawing its width and height, and each box its middle.
----@param drawings luagrad.Drawing[]
----@return string? problem
-function graphviz.lay_out(drawings)
-  local layouts, counts = run_dot(drawings)
-  local done = 0
+local function lay_out_through(path, drawings)
+  local counts, done = describe_all(path, drawings), 0
+  local layouts, status = run_dot(path)
   for i, drawing in ipairs(drawings) do
     if done + counts[i] > #layouts then
-      return MISSING
+      error(status == NOT_FOUND and MISSING or ("Graphviz's dot failed, with status %s"):format(status), 0)
     end
     set_in_rows(drawing, table.move(layouts, done + 1, done + counts[i], 1, {}))
     done = done + counts[i]
   end
+end
+
+---Gives each drawing its width and height, and each box its middle. A problem does not cost the user the page.
+---@param drawings luagrad.Drawing[]
+---@return string? problem
+function graphviz.lay_out(drawings)
+  local path
+  local ok, problem = pcall(function()
+    path = os.tmpname()
+    lay_out_through(path, drawings)
+  end)
+  if path then
+    os.remove(path)
+  end
+  return not ok and "graphs are shown as lists, since " .. problem or nil
 end
 
 return graphviz

@@ -3,12 +3,11 @@
 
 local context = require("luagrad.context")
 local drafts = require("luagrad.files.drafts")
-local errors = require("luagrad.errors")
+local executable = require("luagrad.executable")
 local flags = require("luagrad.flags")
-local metatable_of = require("luagrad.metatable_of")
 local origins = require("luagrad.commands.viz.origins")
 local page = require("luagrad.commands.viz.page")
-local paths = require("luagrad.files.paths")
+local targets = require("luagrad.commands.viz.targets")
 local trace = require("luagrad.commands.viz.trace")
 
 local COMMAND = {
@@ -22,45 +21,27 @@ local COMMAND = {
   },
 }
 
--- Refuses a bad path before the script has run for an hour, and keeps its meaning if the script changes folder.
-local function checked_target(path, script)
-  if paths.kind(path) and paths.kind(script) == "file" and paths.resolve(path) == paths.resolve(script) then
-    errors.raise("%s is the script itself", path)
-  end
-  local give_up = {}
-  local _, problem = pcall(drafts.write, path, function()
-    error(give_up)
-  end)
-  if problem ~= give_up then
-    error(problem, 0)
-  end
-  return path:find("^/") and path or paths.resolve(".") .. "/" .. path
-end
-
-local function for_this_rank(path)
-  if context.state.ranks < 2 then
-    return path
-  end
-  local stem, extension = path:match("^(.*[^/])(%.[^./]*)$")
-  return ("%s.%d%s"):format(stem or path, context.state.rank + 1, extension or "")
-end
-
 local function say(format, ...)
   io.stdout:flush()
   io.stderr:write("luagrad viz: ", format:format(...), "\n")
 end
 
 local function write(path, text)
-  drafts.write_text(for_this_rank(path), text)
-  say("wrote %s", for_this_rank(path))
+  path = targets.for_this_rank(path)
+  drafts.write_text(path, text)
+  say("wrote %s", path)
 end
 
--- Gives the function that stops the recording and writes the files.
-local function record(run, targets)
-  local recorder = require("luagrad.executable").open_recorder()
+-- Gives the function that stops the recording and writes the files, the first time that it is called.
+local function record(run, files)
+  local recorder, has_stopped = executable.open_recorder(), false
   recorder.start(context.pointer)
   local lines = origins.follow(recorder)
   return function(problem)
+    if has_stopped then
+      return
+    end
+    has_stopped = true
     origins.stop()
     local tables, figures = recorder.stop(context.pointer)
     run.problem, run.figures, run.origins, run.peak_bytes = problem, figures, lines, context.state.peak_bytes
@@ -68,9 +49,9 @@ local function record(run, targets)
     if warning then
       say("warning: %s", warning)
     end
-    write(targets.page, html)
-    if targets.trace then
-      write(targets.trace, trace.text(run, tables))
+    write(files.page, html)
+    if files.trace then
+      write(files.trace, trace.text(run, tables))
     end
   end
 end
@@ -86,31 +67,31 @@ local function arg_for(script, arguments)
   end
 end
 
-local function describe(problem)
-  local is_text = type(problem) == "string" or type(problem) == "number" or (metatable_of(problem) or {}).__tostring
-  return is_text and tostring(problem) or "(error object is not a string)"
-end
-
--- The traceback ends with the script, as it would without the command.
-local function traced(problem)
-  local message = describe(problem)
-  local traceback = debug.traceback(message, 2)
-  return { message = message, traceback = traceback:match("^(.*)\n\t%[C%]: in function 'xpcall'") or traceback }
+-- Reports a failure as `luagrad SCRIPT` does, without this command's frames, and gives its message.
+local function run_script(main, arguments)
+  local ok, failure = xpcall(main, executable.add_traceback, unpack(arguments))
+  if ok then
+    return nil
+  end
+  local text = type(failure) == "string" and failure or "(error object is not a string)"
+  local message, traceback = text:match("^(.*)(\nstack traceback:.*)\n\t%[C%]: in function 'xpcall'")
+  io.stdout:flush()
+  io.stderr:write("luagrad: ", message or text, traceback or "", "\n")
+  return message or text
 end
 
 local function exit_through(finish)
   local exit = os.exit
-  local function finish_and_exit(code, ...)
-    os.exit = exit -- luacheck: ignore 122
+  local function finish_and_exit(code, close)
     local has_failed = code == false or (tonumber(code) or 0) ~= 0
     local ok, problem = pcall(finish, has_failed and ("os.exit(%s)"):format(tostring(code)) or nil)
     if not ok then
       say("%s", problem)
+      code = has_failed and code or 1
     end
-    return exit(not (ok or has_failed) and 1 or code or code == nil, ...)
+    exit(code, close)
   end
   os.exit = finish_and_exit -- luacheck: ignore 122
-  return exit
 end
 
 return flags.command(COMMAND, function(script, values, arguments)
@@ -118,22 +99,10 @@ return flags.command(COMMAND, function(script, values, arguments)
   if not main then
     error(problem, 0)
   end
-  local name = script == "-" and "stdin" or script:match("[^/]*$"):gsub("%.lua$", "")
-  local targets = { page = checked_target(values.output or name .. ".html", script) }
-  targets.trace = values.trace and checked_target(values.trace, script)
-  if targets.trace == targets.page then
-    errors.raise("the page and the trace need a file each")
-  end
-
-  local finish = record({ script = script, arguments = arguments }, targets)
-  local exit = exit_through(finish)
+  local finish = record({ script = script, arguments = arguments }, targets.choose(script, values))
+  exit_through(finish)
   _G.arg = arg_for(script, arguments)
-  local ok, failure = xpcall(main, traced, unpack(arguments))
-  os.exit = exit -- luacheck: ignore 122
-  if not ok then
-    io.stdout:flush()
-    io.stderr:write("luagrad: ", failure.traceback or failure, "\n")
-  end
-  finish(not ok and (failure.message or failure) or nil)
-  return ok and 0 or 1
+  local failure = run_script(main, arguments)
+  finish(failure)
+  return failure and 1 or 0
 end)

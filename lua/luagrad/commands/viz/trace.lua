@@ -7,13 +7,14 @@ local trace = {}
 
 local TRACK = '{"ph":"M","pid":1,"tid":%d,"name":"thread_name","args":{"name":%s}}'
 local SPAN = '{"ph":"X","pid":1,"tid":%d,"name":%s,"cat":"%s","ts":%.3f,"dur":%.3f,"args":{%s}}'
-local COUNTER = '{"ph":"C","pid":1,"name":%s,"ts":%.3f,"args":{"bytes":%s}}'
+local COUNTER = '{"ph":"C","pid":1,"tid":1,"name":%s,"ts":%.3f,"args":{"bytes":%s}}'
+local ORIGIN = 5 -- the column of a tensor's row
 local COMPILERS = { "compiler", "compiler (jobs)" }
 
 -- The place of the last tensor that the step stores, or without a graph, the place that ran it.
 local function line_of(run, graph, step, launched_at)
   local outputs = graph and graph.steps[step + 1].outputs or {}
-  local number = #outputs > 0 and graph.tensors[outputs[#outputs] + 1][5] or launched_at
+  local number = #outputs > 0 and graph.tensors[outputs[#outputs] + 1][ORIGIN] or launched_at
   local origin = run.origins[math.abs(number)]
   return origin and ("%s%s:%d"):format(number < 0 and "gradient of " or "", origin.file, origin.line) or ""
 end
@@ -21,12 +22,12 @@ end
 local function sites_of(run, tables, lanes)
   local graphs, kernels, sites = text.decode(tables.graphs), text.decode(tables.kernels), {}
   for i, row in ipairs(text.decode(tables.sites)) do
-    local kernel, graph, step, lane, interpreted, flops, bytes = unpack(row)
+    local kernel, graph, step, lane, interpreted, flops, bytes, _, _, _, origin = unpack(row)
     sites[i] = {
       track = #COMPILERS + lane + 1,
       name = text.encode(kernels[kernel + 1].name),
       category = interpreted ~= 0 and "interpreted" or "kernel",
-      line = '"line":' .. text.encode(line_of(run, graphs[graph + 1], step, row[11])),
+      line = '"line":' .. text.encode(line_of(run, graphs[graph + 1], step, origin)),
       has_rates = not lanes[lane + 1]:find("^null"),
       flops = flops,
       bytes = bytes,
@@ -35,9 +36,12 @@ local function sites_of(run, tables, lanes)
   return sites
 end
 
+local function rate(unit, amount, time)
+  return amount > 0 and time > 0 and (',"%s":%.4g'):format(unit, amount / time) or ""
+end
+
 local function launch(site, start, time)
-  local rates = ',"GFLOPS":%.4g,"GB/s":%.4g'
-  rates = site.has_rates and time > 0 and rates:format(site.flops / time, site.bytes / time) or ""
+  local rates = site.has_rates and rate("GFLOPS", site.flops, time) .. rate("GB/s", site.bytes, time) or ""
   return SPAN:format(site.track, site.name, site.category, start / 1000, time / 1000, site.line .. rates)
 end
 
