@@ -42,6 +42,23 @@ describe("compiled kernels agree with the interpreter #kernels", function()
     end
   end
 
+  it("on results that are stored past the caches", function()
+    local ROWS, COLUMNS = 2080, 2064
+    local function results(rows, device)
+      local column = (lg.range(1, ROWS, { device = device }):index_select(1, rows:to(device)) % 97):cast("float32")
+      local row = (lg.range(1, COLUMNS, { device = device }) % 89):cast("float32")
+      local a, b = lg.stack({ column, column * 0 + 1 }, 2):realize(), lg.stack({ row, -row }):realize()
+      local turned = (row:unsqueeze(2) - column):realize()
+      return { a:matmul(b), column:unsqueeze(2) + row, turned:t() * 2 }
+    end
+    local some = lg.tensor({ 1, 2, 17, 1000, ROWS - 1, ROWS }, { dtype = "int64", device = DEVICE })
+    local found = results(lg.range(1, ROWS), DEVICE)
+    expect.compiled(lg.realize, unpack(found))
+    for i, wanted in ipairs(results(some, "interp")) do
+      expect.close(found[i]:index_select(1, some), wanted, 0)
+    end
+  end)
+
   it("on integers of every width", function()
     compare({ "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64" }, function(dtype, device)
       local a = (lg.range(-18, 18, { device = device }) * 37):cast(dtype):realize()
