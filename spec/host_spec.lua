@@ -99,6 +99,37 @@ describe("the library", function()
     assert.are.equal("0\n", output)
   end)
 
+  it("keeps track of every tensor, wherever a finalizer interrupts its books", function()
+    local output = system.run_lua([[
+      local one, wrong, kept = lg.ones(1):realize(), 0, {}
+      local fast = lg.jit(function(x) return x + 1 end)
+      local function settled_bytes()
+        for _ = 1, 3 do collectgarbage() lg.synchronize() require("luagrad.collector").release() end
+        return lg.stats().bytes
+      end
+      local function finalize()
+        for _ = 1, math.random(200) do kept[math.random(20)] = fast(one) end
+      end
+      fast(one)
+      jit.off()
+      jit.flush()
+      local before = settled_bytes()
+      local left = 0
+      debug.sethook(function()
+        if left > 0 and debug.getinfo(2, "S").source:find("handles.lua$") and math.random(40) == 1 then
+          left = left - 1
+          getmetatable(newproxy(true)).__gc = finalize
+          collectgarbage()
+        end
+      end, "", 1)
+      for i = 1, 300 do left = 3 kept[i % 20 + 1] = fast(one) end
+      debug.sethook()
+      for i = 1, 20 do wrong, kept[i] = wrong + math.abs(kept[i]:item() - 2), nil end
+      print(wrong, settled_bytes() - before)
+    ]])
+    assert.are.equal("0\t0\n", output)
+  end)
+
   it("works in a finalizer that is older than itself, as the state closes", function()
     local output = system.run(STOCK .. system.quote([[
       last = newproxy(true)

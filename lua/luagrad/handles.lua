@@ -1,7 +1,7 @@
 -- Releases the tensors that Lua has collected. A finalizer on each would do, but LuaJIT keeps those in one hash table,
 -- whose growth stalls a frame for milliseconds, and calls them outside compiled code. So each handle is noted in a
 -- small weak list, beside a copy of itself; after a cycle of the collector, the copies of those that have gone are
--- dropped. Any allocation here may run a finalizer of the user's, which may use tensors and so come back in.
+-- dropped. LuaJIT may run a finalizer of the user's between any two instructions here, and that may come back in.
 
 local context = require("luagrad.context")
 local ffi = require("ffi")
@@ -35,28 +35,64 @@ local function close_batch()
   young[#young + 1], open = open, fresh
 end
 
----Takes charge of a handle that the core has just filled, or left empty.
----@generic T
----@param handle T
----@return T
-function handles.adopt(handle)
+local is_busy = false -- the lists are being changed
+local waiting = {} -- for each thing that a finalizer made meanwhile, the function that lists it
+
+-- The collector rests while a finalizer runs. If it does not, the flag was left by an error, such as Ctrl-C's.
+local function is_interrupting()
+  ---@diagnostic disable-next-line: param-type-mismatch -- LuaJIT 2.1 has this option of Lua 5.2
+  return is_busy and not collectgarbage("isrunning")
+end
+
+local function enlist(list, item)
+  if is_interrupting() then
+    waiting[item] = list
+  else
+    is_busy = true
+    list(item)
+    is_busy = false
+  end
+end
+
+local function list_waiting()
+  while next(waiting) do
+    local item, list = next(waiting)
+    waiting[item] = nil
+    list(item)
+  end
+end
+
+local function list_handle(handle)
   if open.count == BATCH then
     close_batch()
   end
   local count = open.count
   open.copies[count], open.alive[count + 1], open.count = handle, handle, count + 1
+end
+
+---Takes charge of a handle that the core has just filled, or left empty.
+---@generic T
+---@param handle T
+---@return T
+function handles.adopt(handle)
+  enlist(list_handle, handle)
   return handle
 end
 
 local Cell, Reference = ffi.typeof("lg_reference[1]"), ffi.typeof("lg_reference *")
 local cells, reference_to = {}, setmetatable({}, WEAK)
 
+local function list_cell(cell)
+  cells[#cells + 1] = cell
+end
+
 ---An empty reference for the core to fill, which is dropped once Lua has collected it.
 ---@return ffi.cdata*
 function handles.reference()
   local cell = Cell()
   local reference = ffi.cast(Reference, cell)
-  cells[#cells + 1], reference_to[cell] = cell, reference
+  reference_to[cell] = reference
+  enlist(list_cell, cell)
   return reference
 end
 
@@ -83,7 +119,7 @@ local function sweep_batch(batch)
     local survivor = alive[i]
     if survivor then
       alive[i], copies[i - 1].tensor = nil, nil
-      handles.adopt(survivor)
+      list_handle(survivor)
     end
   end
   C.lg_drop_all(context.pointer, batch.count, copies)
@@ -94,8 +130,13 @@ end
 ---Looks through at most so many batches for collected tensors, of which there are none until a cycle ends.
 ---@param most number
 function handles.sweep(most)
+  if is_interrupting() then
+    return
+  end
+  is_busy = true
   if not canary[1] then
     canary[1] = {}
+    list_waiting()
     close_batch()
     sweep_references()
     -- The newest go first, since old survivors would only hold up the garbage.
@@ -107,6 +148,7 @@ function handles.sweep(most)
     most = most - 1
     sweep_batch(table.remove(ripe))
   end
+  is_busy = false
 end
 
 ---Whether `sweep` has anything to do.
@@ -116,6 +158,7 @@ end
 
 local function close()
   context.closed = true
+  list_waiting()
   for _, batches in ipairs({ young, ripe, { open } }) do
     for _, batch in ipairs(batches) do
       C.lg_drop_all(context.pointer, batch.count, batch.copies)
