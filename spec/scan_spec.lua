@@ -285,6 +285,21 @@ describe("lg.scan", function()
       end)
     end
 
+    it("reach a parameter that the function makes on first use", function()
+      agrees_with_loop(function(scan)
+        local made, first = {}, leaf(2)
+        local last = scan(function(h, rows)
+          return (
+            scan(function(inner, x)
+              made.w = made.w or lg.tensor({ 0.5, -1 }, LEAF)
+              return (inner * made.w + made.w[1] * x):tanh()
+            end, h, rows)
+          )
+        end, first, lg.randn(3, 2, 2))
+        return with_gradients(last, first, made.w)
+      end)
+    end)
+
     it("leave out a carry that the result does not depend on", function()
       local w = lg.tensor(0, LEAF)
       local last = lg.scan(function(state, x)

@@ -93,10 +93,17 @@ static Tape *history_in(Context *ctx, Body *body, uint64_t made, const Node *lik
     return through_copy(ctx, body, like, history_in(ctx, body->outer, made, like, history));
 }
 
-Tape *body_history(Context *ctx, const Tensor *tensor, Tape *history, const Tensor *view) {
+/* A leaf that is the same at each step counts as from outside wherever it was made, as it may be a parameter
+ * that the function makes on first use. */
+static uint64_t counts_as_made(Tensor *tensor, const Tape *history) {
+    return tensor->is_leaf && !history->batches ? owner_of(tensor)->value->body : tensor->made;
+}
+
+Tape *body_history(Context *ctx, Tensor *tensor, Tape *history, const Tensor *view) {
     Body *body = ctx->body;
     while (body && view && !owns(body, view->made)) body = body->outer;
-    return history_in(ctx, body, tensor->made, tensor->hole, history);
+    return body && history ? history_in(ctx, body, counts_as_made(tensor, history), tensor->hole, history)
+                           : history;
 }
 
 Value body_operand(Context *ctx, const Tape *entry, Value x) {

@@ -37,7 +37,7 @@ Node *stand_in_new(Context *ctx, const Node *like);
 /* The rest may also be called outside a body. */
 
 /* The tensor's history as an op sees it now, or with `view` as that view of it does. */
-Tape *body_history(Context *ctx, const Tensor *tensor, Tape *history, const Tensor *view);
+Tape *body_history(Context *ctx, Tensor *tensor, Tape *history, const Tensor *view);
 /* Likewise for a source or the result of `entry`, as a gradient that goes through that sees it. */
 Value body_operand(Context *ctx, const Tape *entry, Value x);
 /* Comes before a write to the tensor, or to its `part`. */
