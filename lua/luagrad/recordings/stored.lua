@@ -104,7 +104,7 @@ end
 -- For what the core checks.
 local function unless_refused(source, place, fn, ...)
   local ok, outcome = pcall(fn, ...)
-  if not ok and errors.is_interrupt(outcome) then
+  if not ok and (errors.is_interrupt(outcome) or tostring(outcome):find("out of memory", 1, true)) then
     error(outcome, 0)
   elseif not ok then
     source:corrupt("tensor %d does not fit its base or its grad", place)
