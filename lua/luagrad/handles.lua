@@ -55,10 +55,11 @@ local function enlist(list, item)
 end
 
 local function list_waiting()
-  while next(waiting) do
-    local item, list = next(waiting)
+  local item, list = next(waiting)
+  while item and list do
     waiting[item] = nil
     list(item)
+    item, list = next(waiting)
   end
 end
 
