@@ -203,8 +203,7 @@ Node *b_vector(const Contraction *c, Node *k, Node *column) {
 
 /* Rows past the end repeat the last. */
 static Node *a_at(const Contraction *c, Node *row) {
-    Node *size = c->t.m.size;
-    if (!is_const(size) || size->max % c->t.rows) row = binary(c->g, OP_MIN, row, plus(c->g, size, -1));
+    if (!c->t.whole_rows) row = binary(c->g, OP_MIN, row, plus(c->g, c->t.m.size, -1));
     return along(c->g, at_k(c, c->t.a), &c->t.m, row);
 }
 

@@ -272,6 +272,7 @@ Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     consider_turning(p, &other, kernel);
     if (choose_whether(p, "swapped", total_cost(p, &other, kernel) < total_cost(p, &t, kernel))) t = other;
     choose_tile(p, &t);
+    t.whole_rows = is_integer(simplify(p->g, mod(p->g, t.m.size, integer(p->g, t.rows))), 0);
     t.streams_b = should_stream_b(p, &t, dtypes[sum->dtype].bytes);
     choose_blocks(p, &t, dtypes[sum->dtype].bytes);
     t.packs_b = !t.b_in_panels && should_pack_b(p, &t);
