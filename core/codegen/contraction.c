@@ -33,12 +33,11 @@ static void multiply(Contraction *c, Node **sums, Node *k, Node *first_row, Node
     }
 }
 
-/* Asks for the memory that a tile's results will meet, which then arrives while they are summed. */
-static void fetch_for_stores(Contraction *c, Node *first_row, Node *panel) {
+/* Asks for the memory that a row of a tile's results will meet, which then arrives while they are summed. */
+static void fetch_for_stores(Contraction *c, Node *row, Node *panel) {
     Graph *g = c->g;
     Nodes accesses = walk_find(g->arena, replace(g, c->kernel, c->sum, const_like(g, c->sum, 0)), OP_LOAD);
     FOR(i, c->kernel->count) PUSH(g->arena, accesses, c->kernel->src[i]);
-    Node *row = add(g, first_row, program_loop(c->p, integer(g, c->t.rows)));
     EACH(access, accesses) {
         Node *index = (*access)->src[0];
         if (index->loops != c->sum->loops || !is_contiguous(g, *access, LAST(c->t.n.loops)) ||
@@ -50,7 +49,27 @@ static void fetch_for_stores(Contraction *c, Node *first_row, Node *panel) {
                 c->p, *access,
                 along(g, index, &c->t.n, plus(g, add(g, c->n_start, times(g, panel, c->width)), column)));
     }
-    program_close(c->p);
+}
+
+/* Opens a tile's loops over k, and returns how many. Asking for all its rows at once would stall the
+ * processor, so where k is one long loop, each row is asked for before its own piece of that. */
+static int open_fetching_k(Contraction *c, Node *first_row, Node *panel, Node **k) {
+    enum { SHORTEST_PIECE = 8 };
+    Graph *g = c->g;
+    int last = c->t.k->count - 1;
+    Node *row = program_loop(c->p, integer(g, c->t.rows));
+    fetch_for_stores(c, add(g, first_row, row), panel);
+    if (c->t.k_cut < last || c->t.k_block < (int64_t)c->t.rows * SHORTEST_PIECE) {
+        program_close(c->p);
+        return open_tile_k(c, k);
+    }
+    int64_t piece = round_up(ceil_div(c->t.k_block, c->t.rows), 4);
+    Node *start = times(g, row, piece);
+    *k = add(g, start,
+             program_loop(c->p,
+                          FORMULA(g, "min(n - s, p)", .n = c->k_length, .s = start, .p = integer(g, piece))));
+    c->k_trips[last] = add(g, c->k_start, *k);
+    return 2;
 }
 
 /* `first_row` counts in the whole output, and `result_row` in the scratch results. */
@@ -60,11 +79,10 @@ static void sum_tile(Contraction *c, Node *first_row, Node *result_row, Node *ti
     int rows = c->t.rows, vectors = c->t.vectors;
     Node **sums = NEW(g->arena, Node *, rows * vectors);
     Node *column = add(g, times(g, panel, c->width), program_lane(p));
-    if (c->t.fetches) fetch_for_stores(c, first_row, panel);
     FOR(i, rows * vectors) sums[i] = program_declare(p, const_like(g, c->sum, 0), true);
 
     Node *k;
-    int loops = open_tile_k(c, &k);
+    int loops = c->t.fetches ? open_fetching_k(c, first_row, panel, &k) : open_tile_k(c, &k);
     if (c->t.unrolls) program_unroll(p);
     if (c->t.streams_b) fetch_next_b(c, k, first_row);
     multiply(c, sums, k, first_row, tile, times(g, panel, c->width));
