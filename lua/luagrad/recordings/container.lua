@@ -10,6 +10,8 @@ local safetensors = require("luagrad.files.safetensors")
 local saving = require("luagrad.files.saving")
 local sources = require("luagrad.files.sources")
 
+jit.off(true, true) -- for its loops over `pairs`: see sizes/arguments.lua
+
 local container = {}
 
 local VERSION, MOST_PART_BYTES = 1, 2 ^ 30
