@@ -5,6 +5,12 @@
 #include "cpu/toolchain.h"
 #include "os/machine.h"
 
+/* The first core's cache, so that a chip with two kinds of core gives the same kernels on every run. */
+static int64_t cache_bytes(int level, int64_t usual) {
+    int64_t bytes = processor_cache_bytes(level);
+    return bytes > 0 ? bytes : usual;
+}
+
 #if defined(__x86_64__)
 
 #include <cpuid.h>
@@ -21,7 +27,7 @@ static bool is_recent_xeon(void) {
 /* The caches that a result is worth storing in, or 0 where passing them by has not been found to pay. */
 static int64_t useful_cache_bytes(const Target *target) {
     if (is_recent_xeon()) return target->threads * target->l2_bytes;
-    return __builtin_cpu_is("amd") ? max64(0, processor_cache_bytes(3)) / 2 : 0;
+    return __builtin_cpu_is("amd") ? cache_bytes(3, 0) / 2 : 0;
 }
 
 static Target vector_unit(void) {
@@ -64,12 +70,6 @@ Digest digest_processor(Digest before) {
 }
 
 #endif
-
-/* The first core's cache, so that a chip with two kinds of core gives the same kernels on every run. */
-static int64_t cache_bytes(int level, int64_t usual) {
-    int64_t bytes = processor_cache_bytes(level);
-    return bytes > 0 ? bytes : usual;
-}
 
 Target cpu_target(int threads) {
     Target target = vector_unit();

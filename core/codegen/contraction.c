@@ -115,7 +115,7 @@ static void store_rows(Contraction *c, Node *first_row, Node *result_row) {
     Graph *g = c->g;
     /* Saying that there is a row lets what the rows share be loaded once. */
     Node *some = FORMULA(g, "max(x, 1)", .x = piece_length(g, c->t.m.size, c->t.rows, first_row));
-    Node *row = program_loop(c->p, c->t.whole_rows ? integer(g, c->t.rows) : some);
+    Node *row = program_loop(c->p, is_multiple(g, c->t.m.size, c->t.rows) ? integer(g, c->t.rows) : some);
     Node *column = fresh_range(g, c->kernel, c->columns);
     store_line(c, result_at(c, add(g, result_row, row), integer(g, 0)), column, add(g, first_row, row),
                column);

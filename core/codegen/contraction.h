@@ -21,6 +21,9 @@ typedef struct Contraction {
  * is where the results for it start in scratch memory. */
 void store_line(Contraction *c, Node *first, Node *loop, Node *row, Node *column);
 
+/* A tile's rows past the end repeat the last. */
+Node *clamped_row(const Contraction *c, Node *row);
+
 Node *k_size(const Contraction *c, int loop);
 /* Opens a tile's loops within a block of k, which may be one for them all, and gives the position in the
  * block. Returns how many it opened. */

@@ -21,11 +21,9 @@ static Node *in_block(const Dots *d, const Tile *tile, Node *value) {
     return along(d->c.g, value, &d->c.t.batch, d->c.batch);
 }
 
-/* Rows past the end repeat the last. */
 static Node *in_row(const Dots *d, const Tile *tile, Node *value, int row) {
     Graph *g = d->c.g;
-    Node *size = d->c.t.m.size, *at = plus(g, tile->first_row, row);
-    if (!is_const(size) || size->max % d->c.t.rows) at = binary(g, OP_MIN, at, plus(g, size, -1));
+    Node *at = clamped_row(&d->c, plus(g, tile->first_row, row));
     value = substitute(g, in_block(d, tile, value), d->groups.loops.count, d->groups.loops.at,
                        tile->trips + d->blocks.loops.count);
     return along(g, value, &d->c.t.m, at);

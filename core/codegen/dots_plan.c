@@ -40,7 +40,7 @@ static bool order_terms(Dots *d) {
         d->term_at[offset->max] = term;
     }
     d->words = (int)count / WORD;
-    return is_integer(simplify(g, mod(g, first, integer(g, WORD))), 0);
+    return is_multiple(g, first, WORD);
 }
 
 static bool sort_loops(Dots *d) {

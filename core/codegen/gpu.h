@@ -37,10 +37,6 @@ static inline bool choose_vectors(Program *p, Node *root, Node *loop) {
            choose_whether(p, "in_vectors", prefers_vectors(p, root, loop));
 }
 
-static inline bool is_multiple(Graph *g, Node *size, int64_t unit) {
-    return is_integer(simplify(g, mod(g, size, integer(g, unit))), 0);
-}
-
 /* The largest power of two up to `most`, or 1. */
 static inline int power_of_two(double most) {
     int power = 1;

@@ -54,6 +54,10 @@ bool should_stream(Program *p, const Node *kernel, Node *loop);
 /* How many tasks so much work is worth. It does not depend on the threads, so neither does any kernel. */
 int64_t tasks_for(const Program *p, double work);
 
+static inline bool is_multiple(Graph *g, Node *size, int64_t unit) {
+    return is_integer(simplify(g, mod(g, size, integer(g, unit))), 0);
+}
+
 enum { MOST_COPIES = 4 }; /* of a loop's body */
 
 /* Some vectors' worth of a loop. `count` is the number of lanes in use, or NULL where that is all of them. */

@@ -201,9 +201,13 @@ Node *b_vector(const Contraction *c, Node *k, Node *column) {
     return program_fetch(c->p, SCRATCH, c->sum->dtype, simplify(c->g, packed_b_at(c, k, column)));
 }
 
-/* Rows past the end repeat the last. */
+Node *clamped_row(const Contraction *c, Node *row) {
+    Node *size = c->t.m.size;
+    return is_multiple(c->g, size, c->t.rows) ? row : binary(c->g, OP_MIN, row, plus(c->g, size, -1));
+}
+
 static Node *a_at(const Contraction *c, Node *row) {
-    if (!c->t.whole_rows) row = binary(c->g, OP_MIN, row, plus(c->g, c->t.m.size, -1));
+    row = clamped_row(c, row);
     return along(c->g, at_k(c, c->t.a), &c->t.m, row);
 }
 

@@ -30,8 +30,7 @@ static bool follows_panels(Graph *g, Node *kernel, const Tiling *t) {
     Node *panel = fresh_range(g, kernel, pieces(g, t->n.size, PANEL));
     Node *column = fresh_range(g, tuple(g, 2, (Node *[]){kernel, panel}), integer(g, PANEL));
     Node *index = along(g, t->b->src[0], &t->n, add(g, times(g, panel, PANEL), column));
-    return has_stride(g, index, column, 1) &&
-           is_integer(simplify(g, mod(g, sub(g, index, column), integer(g, PANEL))), 0);
+    return has_stride(g, index, column, 1) && is_multiple(g, sub(g, index, column), PANEL);
 }
 
 Tiling tiling_orient(Graph *g, Node *kernel, Node *sum, int side) {
@@ -272,7 +271,6 @@ Tiling tiling_choose(Program *p, Node *kernel, Node *sum) {
     consider_turning(p, &other, kernel);
     if (choose_whether(p, "swapped", total_cost(p, &other, kernel) < total_cost(p, &t, kernel))) t = other;
     choose_tile(p, &t);
-    t.whole_rows = is_integer(simplify(p->g, mod(p->g, t.m.size, integer(p->g, t.rows))), 0);
     t.streams_b = should_stream_b(p, &t, dtypes[sum->dtype].bytes);
     choose_blocks(p, &t, dtypes[sum->dtype].bytes);
     t.packs_b = !t.b_in_panels && should_pack_b(p, &t);

@@ -20,7 +20,6 @@ typedef struct Tiling {
     int k_cut;
     int64_t k_piece, k_block;
     bool one_k_block;
-    bool whole_rows;  /* m is a multiple of `rows`, whatever its size */
     bool unrolls;     /* a tile's innermost loop */
     bool fetches;     /* the memory of a tile's stores, ahead of them */
     bool tabulates_k; /* a tile has one loop over k, and finds its place in `a` from a table */

@@ -198,10 +198,10 @@ static bool may_have_history(const Context *ctx, const Recording *r, Tensor *con
 }
 
 static Effect prepare_effect(Context *ctx, const Recording *r, int i, Tensor *const *tensors,
-                             Buffer *const *roots) {
+                             Buffer *const *roots, bool is_tracked) {
     const Binding *b = &r->bindings.at[i];
     Effect effect = {0};
-    bool is_severed = b->history_written && (b->ends_with_history || may_have_history(ctx, r, tensors));
+    bool is_severed = b->history_written && (b->ends_with_history || is_tracked);
     Value value = {b->written == NONE ? NULL : root_node(ctx, r, roots, b->written),
                    history_if(ctx, is_severed)};
     if (value.node) effect.write = write_prepare(ctx, tensors[i], value, UINT64_MAX);
@@ -217,12 +217,12 @@ static Effect prepare_effect(Context *ctx, const Recording *r, int i, Tensor *co
 Outcome outcome_prepare(Context *ctx, const Recording *r, Tensor *const *tensors, Buffer *const *roots,
                         const Number *params) {
     Outcome outcome = {.results = NEW(&ctx->scratch, Tensor *, r->results.count)};
+    bool is_tracked = may_have_history(ctx, r, tensors);
     FOR(i, r->bindings.count) {
         if (!has_effect(&r->bindings.at[i])) continue;
         if (!outcome.effects) outcome.effects = NEW(&ctx->scratch, Effect, r->bindings.count);
-        outcome.effects[i] = prepare_effect(ctx, r, i, tensors, roots);
+        outcome.effects[i] = prepare_effect(ctx, r, i, tensors, roots, is_tracked);
     }
-    bool is_tracked = may_have_history(ctx, r, tensors);
     FOR(i, r->results.count) {
         Node *hole = hole_in_replay(ctx, r->results.at[i].hole, params);
         Node *node = root_like(ctx, r, roots, r->checks.count + i, hole);

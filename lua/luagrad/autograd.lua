@@ -109,16 +109,12 @@ local function find_tensors(value, found, seen)
   return found
 end
 
-local function keep(...)
-  local results = { count = select("#", ...), ... }
+local function call_and_keep(fn, ...)
+  local results = lists.pack(fn(...))
   local tensors = find_tensors(results, {}, {})
   native.call.lg_checkpoint_keep(#tensors, native.inputs(tensors))
   native.keep_alive(tensors)
   return results
-end
-
-local function call_and_keep(fn, ...)
-  return keep(fn(...))
 end
 
 ---Returns the results of `fn(...)`, but keeps none of the values on the way to them: a backward pass computes those

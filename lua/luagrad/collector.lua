@@ -27,11 +27,6 @@ local function is_automatic()
   return not persistent.settings or persistent.settings.gc == "auto"
 end
 
-local function is_running()
-  ---@diagnostic disable-next-line: param-type-mismatch -- LuaJIT 2.1 has this option of Lua 5.2
-  return collectgarbage("isrunning")
-end
-
 ---Releases what Lua has collected, or as much of it as so many batches of handles cover.
 ---@param most_batches? number
 function collector.release(most_batches)
@@ -73,7 +68,7 @@ function collector.keep_pace()
   if growth > STEP_BYTES then
     local unpaid = growth - credit
     credit = math.max(0, -unpaid)
-    if unpaid > STEP_BYTES and is_automatic() and is_running() then
+    if unpaid > STEP_BYTES and is_automatic() and handles.is_collecting() then
       step(unpaid)
     end
   end
@@ -98,7 +93,7 @@ function collector.collect()
   if not is_automatic() then
     return false
   end
-  local was_running = is_running()
+  local was_running = handles.is_collecting()
   collectgarbage()
   collectgarbage() -- for what only the finalizers of the first pass let go
   collector.release()

@@ -35,13 +35,19 @@ local function close_batch()
   young[#young + 1], open = open, fresh
 end
 
+---Whether Lua's collector is running.
+---@return boolean
+function handles.is_collecting()
+  ---@diagnostic disable-next-line: param-type-mismatch -- LuaJIT 2.1 has this option of Lua 5.2
+  return collectgarbage("isrunning") --[[@as boolean]]
+end
+
 local is_busy = false -- the lists are being changed
 local waiting = {} -- for each thing that a finalizer made meanwhile, the function that lists it
 
 -- The collector rests while a finalizer runs. If it does not, the flag was left by an error, such as Ctrl-C's.
 local function is_interrupting()
-  ---@diagnostic disable-next-line: param-type-mismatch -- LuaJIT 2.1 has this option of Lua 5.2
-  return is_busy and not collectgarbage("isrunning")
+  return is_busy and not handles.is_collecting()
 end
 
 local function enlist(list, item)
