@@ -23,7 +23,9 @@ describe("the luagrad executable", function()
       local sources, bare = require("luagrad.executable").sources()
       for path, text in pairs(sources) do
         assert(text == assert(io.open(%q .. path)):read("*a"), path)
-        assert(string.dump(loadstring(text, path)) == string.dump(loadstring(bare[path], path)), path)
+        -- Both stay alive, since a dump's order depends on strings' ids, which a collection between them would change.
+        local whole, stripped = loadstring(text, path), loadstring(bare[path], path)
+        assert(string.dump(whole) == string.dump(stripped), path)
       end
       for _, path in ipairs({ "luagrad/core.lua", "luagrad/nn/module.lua" }) do
         print(#bare[path] < #sources[path])
