@@ -81,6 +81,7 @@ local function replace_tensors(root, choose, convert)
   end
   return root
 end
+jit.off(replace_tensors, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
 
 ---Replaces every tensor within this module by a copy on `device`, and returns it. Make its optimizer afterwards.
 ---```lua

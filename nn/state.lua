@@ -9,6 +9,8 @@ local options = require("luagrad.options")
 local shapes = require("luagrad.shapes")
 local walk = require("luagrad.nn.walk")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local state = {}
 
 ---The tensors that a module has swapped for copies, and that an optimizer would train in vain.

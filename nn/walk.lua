@@ -5,6 +5,8 @@ local core = require("luagrad.core")
 local errors = require("luagrad.errors")
 local lists = require("luagrad.lists")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local walk = {}
 
 ---@return boolean

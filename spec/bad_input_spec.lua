@@ -180,4 +180,19 @@ describe("memory that garbage holds #unsanitized", function()
     )
     assert.are.equal("false\n", output)
   end)
+
+  it("is too if compiled code keeps it through a closure", function()
+    local output = system.run_lua(
+      [[
+      local function heat(held)
+        local function count() return #held end
+        for _ = 1, 1000 do count() end
+      end
+      heat({ lg.ones(2 ^ 26):realize() })
+      print(lg.zeros(2 ^ 26):realize()[1]:item())
+    ]],
+      "ulimit -v 500000; LUAGRAD_DEVICE=interp"
+    )
+    assert.are.equal("0\n", output)
+  end)
 end)

@@ -39,6 +39,17 @@ describe("free", function()
   end)
 end)
 
+describe("compiled Lua keeps no model", function()
+  local path = system.scratch()
+
+  for work in ("training replaying differentiating casting saving resuming slicing"):gmatch("%a+") do
+    it("after " .. work, function()
+      local command = "LUAGRAD_DEVICE=interp %s spec/support/dropped.lua %s 40 %s"
+      expect.nothing_kept(1, system.run, command:format(system.LUAGRAD, work, path()))
+    end)
+  end
+end)
+
 describe("memory stays bounded", function()
   -- Takes 300 steps that each bring a megabyte.
   local function most_megabytes(step)

@@ -1,6 +1,7 @@
 -- lg.dist under the real mpiexec of Open MPI and of MPICH. The ranks' own checks are in the scripts of spec/mpi.
 -- LUAGRAD_SPEC_RANKS=all gives each library every case of training, with compiled kernels, and runs the demo.
 
+local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local system = require("spec.support.system")
 
@@ -148,10 +149,15 @@ describe("ranks #unsanitized", function()
       model[2](model[1](lg.ones(1, 100))):mean():backward()
       opt:step()
       opt:zero_grad()
+      jit.flush() -- compiled code may keep a closure, and so its tensors
       collectgarbage()
       say(("matrices: %d"):format(lg.stats().bytes / 4e4))]]
     )
     assert.are.equal("matrices: 4\nmatrices: 4\n", output)
+  end)
+
+  it("leave no gradients with compiled Lua", function()
+    expect.nothing_kept(2, launch, "mpich", 2, "spec/support/dropped.lua distributing 10 " .. path())
   end)
 
   it("divide the machine's cores, unless they are told how many threads to use", function()

@@ -79,9 +79,11 @@ function lg.grad(y, inputs, opts)
       errors.raise("input %d has no gradient: set requires_grad on it before computing y", i)
     end
   end
-  return lists.map(core.grad(y, seed, inputs), function(gradient, i)
-    return gradient or inputs[i]:zeros_like()
-  end)
+  local gradients = core.grad(y, seed, inputs)
+  for i, gradient in ipairs(gradients) do
+    gradients[i] = gradient or inputs[i]:zeros_like()
+  end
+  return gradients
 end
 
 ---Returns the results of `fn(...)`, which records no gradients. Other coroutines are not affected.

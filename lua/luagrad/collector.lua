@@ -94,6 +94,7 @@ function collector.collect()
     return false
   end
   local was_running = handles.is_collecting()
+  pcall(jit.flush) -- compiled code may keep tensors through a closure; LuaJIT refuses this in a finalizer
   collectgarbage()
   collectgarbage() -- for what only the finalizers of the first pass let go
   collector.release()

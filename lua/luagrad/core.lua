@@ -459,18 +459,16 @@ function core.widen_grad(t)
   call.lg_widen_grad(t)
 end
 
--- Runs a backward pass, and on its way each backward that is written in Lua.
-local function run_pass(is_kept, advance)
-  local pause = handles.reference()
-  while advance(pause) == C.LG_PAUSED do
-    require("luagrad.custom").answer(pause, is_kept)
-  end
+-- A pass pauses at each backward that is written in Lua.
+local function answer(pause, is_kept)
+  require("luagrad.custom").answer(pause, is_kept)
 end
 
 function core.backward(y, seed, scale)
-  run_pass(false, function(pause)
-    return call.lg_backward(y, seed, scale, pause)
-  end)
+  local pause = handles.reference()
+  while call.lg_backward(y, seed, scale, pause) == C.LG_PAUSED do
+    answer(pause, false)
+  end
 end
 
 ---@return integer count, number elements of the reductions that end `y`'s history
@@ -491,10 +489,10 @@ end
 
 ---@return (luagrad.Tensor|false)[] gradients false for an input that `y` does not reach
 function core.grad(y, seed, inputs)
-  local gradients = native.empty_handles(#inputs)
-  run_pass(true, function(pause)
-    return call.lg_grad(native.outputs(gradients), y, seed, #inputs, native.inputs(inputs), pause)
-  end)
+  local gradients, pause = native.empty_handles(#inputs), handles.reference()
+  while call.lg_grad(native.outputs(gradients), y, seed, #inputs, native.inputs(inputs), pause) == C.LG_PAUSED do
+    answer(pause, true)
+  end
   native.adopt_all(gradients)
   keep_alive(inputs)
   return lists.map(gradients, function(gradient)

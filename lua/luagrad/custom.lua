@@ -47,9 +47,10 @@ local function answer(pause, is_kept)
   native.call.lg_question_read(native.outputs(given), pause)
   native.adopt_all(given)
   local results = lists.slice(given, count + 1, 2 * count)
-  local gradients = lists.map(results, function(_, i)
-    return given[i].tensor ~= nil and given[i]
-  end)
+  local gradients = {}
+  for i = 1, count do
+    gradients[i] = given[i].tensor ~= nil and given[i]
+  end
   local answers = entry.backward(gradients, results, lists.slice(given, 2 * count + 1), is_kept)
   for i = 1, entry.arguments do
     if answers[i] then

@@ -3,6 +3,8 @@
 
 local errors = require("luagrad.errors")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local unyielding = {}
 
 ---As `errors.pcall`, for at most two results.

@@ -4,6 +4,8 @@ local core = require("luagrad.core")
 local dtypes = require("luagrad.dtypes")
 local lists = require("luagrad.lists")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local buckets = {}
 
 -- A large bucket spreads a collective's fixed cost, but starts late. So a small model gets small ones.

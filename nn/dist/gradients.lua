@@ -14,6 +14,8 @@ local shapes = require("luagrad.shapes")
 local state = require("luagrad.nn.state")
 local weighing = require("luagrad.dist.weighing")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local gradients = {}
 
 ---@class luagrad.Replica one rank's copy of a distributed model

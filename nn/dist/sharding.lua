@@ -4,6 +4,8 @@
 local buckets = require("luagrad.dist.buckets")
 local lists = require("luagrad.lists")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 ---@class luagrad.Sharding
 ---@field share_weights fun(members: table[]) follows a step of those
 ---@field gather fun(): table the optimizer's tensors with every rank's state, for which all the ranks have to ask

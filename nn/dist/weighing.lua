@@ -14,6 +14,8 @@ local sharing = require("luagrad.dist.sharing")
 local sizes = require("luagrad.sizes")
 local walk = require("luagrad.nn.walk")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local weighing = {}
 
 local PURPOSE = "backward's count of rows"

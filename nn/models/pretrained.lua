@@ -15,6 +15,8 @@ local sources = require("luagrad.files.sources")
 local walk = require("luagrad.nn.walk")
 local weights = require("luagrad.models.weights")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local pretrained = {}
 
 ---The folder of that name, or else that of a model on the hub, which is downloaded if need be.

@@ -71,6 +71,7 @@ local function load_tensors(self, model, plan, opts)
     return core.convert(recording.watch(recording.watch(self, place.holder), place.key), types.widened(stored.type))
   end
 end
+jit.off(load_tensors, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
 
 -- A result shares nothing with a weight or an input.
 local function result_of(value, device)

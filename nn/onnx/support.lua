@@ -6,6 +6,8 @@ local ops = require("luagrad.onnx.ops")
 local sources = require("luagrad.files.sources")
 local types = require("luagrad.onnx.file.types")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local support = {}
 
 local FIRST_OPSET, LAST_OPSET = 7, 29

@@ -10,6 +10,8 @@ local operands = require("luagrad.operands")
 local ranks = require("luagrad.ranks")
 local recording = require("luagrad.recording")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local stepping = {}
 
 -- They are worked out in float64, where the device has it.

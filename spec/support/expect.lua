@@ -118,4 +118,14 @@ function expect.peak_bytes_in(fn)
   return ok and lg.stats().peak_bytes - before or error(message, 0)
 end
 
+---`run(...)` gives what dropped.lua prints in so many processes. Any call can start a trace, by a chance that depends
+---on addresses, so a fault is what traces keep every time.
+function expect.nothing_kept(processes, run, ...)
+  local wanted, output = ("kept: 0\n"):rep(processes), nil
+  for _ = 1, 5 do
+    output = output == wanted and output or run(...)
+  end
+  assert.are.equal(wanted, output)
+end
+
 return expect

@@ -4,6 +4,8 @@ local errors = require("luagrad.errors")
 local settings = require("luagrad.settings")
 local sources = require("luagrad.files.sources")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local formats = {}
 
 ---@class luagrad.Entry a tensor that is described, and yet to be made

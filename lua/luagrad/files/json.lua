@@ -190,6 +190,6 @@ function json.encode(value)
   end
   return is_object and json.object(members) or "[" .. table.concat(members, ",", 1, table.maxn(members)) .. "]"
 end
-jit.off(json.encode) -- for its loop over `pairs`: see sizes/arguments.lua
+jit.off(json.encode) -- for its loop over `pairs`: see "Compiled Lua" in docs/architecture.md
 
 return json

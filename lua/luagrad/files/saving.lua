@@ -13,6 +13,8 @@ local scalars = require("luagrad.files.scalars")
 local sources = require("luagrad.files.sources")
 local walk = require("luagrad.nn.walk")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local saving = {}
 
 ---Every saved file has the version of its layout under this key of its metadata.

@@ -232,9 +232,11 @@ function Tensor:split(lengths, dim)
   if total ~= size then
     errors.raise("the lengths %s add up to %d, but dim %d has %d", format(lengths), total, dim, size)
   end
-  return lists.map(firsts, function(first, i)
-    return view.narrow(self, dim, first, lengths[i])
-  end)
+  local pieces = {}
+  for i, first in ipairs(firsts) do
+    pieces[i] = view.narrow(self, dim, first, lengths[i])
+  end
+  return pieces
 end
 
 ---Cuts `dim` into at most `count` pieces of one length, of which the last may be shorter.
@@ -258,7 +260,9 @@ end
 ---@return luagrad.Tensor[]
 function Tensor:unbind(dim)
   dim = check.dim(dim or 1, self.ndim)
-  return lists.map(lists.range(1, self:size(dim)), function(position)
-    return view.narrow(self, dim, position, 1):squeeze(dim)
-  end)
+  local slices = {}
+  for position = 1, self:size(dim) do
+    slices[position] = view.narrow(self, dim, position, 1):squeeze(dim)
+  end
+  return slices
 end

@@ -10,7 +10,7 @@ local safetensors = require("luagrad.files.safetensors")
 local saving = require("luagrad.files.saving")
 local sources = require("luagrad.files.sources")
 
-jit.off(true, true) -- for its loops over `pairs`: see sizes/arguments.lua
+jit.off(true, true) -- for its loops over `pairs`: see "Compiled Lua" in docs/architecture.md
 
 local container = {}
 

@@ -12,6 +12,8 @@ local shapes = require("luagrad.shapes")
 local trace = require("luagrad.jit.trace")
 local tree = require("luagrad.jit.tree")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local MAX_DEPTH = 32
 
 local function collect(value, name, depth, tensors, names)

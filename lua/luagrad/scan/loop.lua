@@ -11,6 +11,8 @@ local lists = require("luagrad.lists")
 local native = require("luagrad.native")
 local unyielding = require("luagrad.unyielding")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local loop = {}
 
 ---One step. It has stand-ins for `carries` and `xs`, and makes `nexts`, `ys` and `terms` from them.

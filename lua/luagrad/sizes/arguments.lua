@@ -44,8 +44,7 @@ local function settled_table(source, depth)
   end
   return changes
 end
--- Before April 2022, LuaJIT could compile a loop over `next` into code that crashes, and did so for this one.
-jit.off(settled_table)
+jit.off(settled_table) -- for its loops over `next`: see "Compiled Lua" in docs/architecture.md
 
 function settled(value, depth)
   if sizes.is_size(value) then

@@ -2,7 +2,7 @@
 
 local forms = require("luagrad.sizes.forms")
 
-jit.off(true, true) -- for its loops over `pairs`: see arguments.lua
+jit.off(true, true) -- for its loops over `pairs`: see "Compiled Lua" in docs/architecture.md
 
 local function hull(p, q, r, s)
   if p ~= p or q ~= q or r ~= r or s ~= s then

@@ -5,7 +5,7 @@ local code = require("luagrad.code")
 local lists = require("luagrad.lists")
 local metatable_of = require("luagrad.metatable_of")
 
-jit.off(true, true) -- for its loops over `pairs`: see arguments.lua
+jit.off(true, true) -- for its loops over `pairs`: see "Compiled Lua" in docs/architecture.md
 
 local forms = {}
 

@@ -11,7 +11,7 @@ local lists = require("luagrad.lists")
 local native = require("luagrad.native")
 local variables = require("luagrad.sizes.variables")
 
-jit.off(true, true) -- for its loops over `pairs`: see arguments.lua
+jit.off(true, true) -- for its loops over `pairs`: see "Compiled Lua" in docs/architecture.md
 
 local tracing = {}
 

@@ -4,7 +4,7 @@
 local errors = require("luagrad.errors")
 local forms = require("luagrad.sizes.forms")
 
-jit.off(true, true) -- for its loops over `pairs`: see arguments.lua
+jit.off(true, true) -- for its loops over `pairs`: see "Compiled Lua" in docs/architecture.md
 
 local variables = {}
 

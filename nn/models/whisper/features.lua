@@ -4,6 +4,8 @@
 local host = require("luagrad.host")
 local lg = require("luagrad")
 
+jit.off(true, true) -- for its closures over tensors: see "Compiled Lua" in docs/architecture.md
+
 local features = {}
 
 local LEAST_POWER, DECADES, HIGHEST_HERTZ = 1e-10, 8, 8000
