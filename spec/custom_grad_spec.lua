@@ -1,5 +1,6 @@
 -- Functions with a backward of their own.
 
+local collect = require("spec.support.collect")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 
@@ -142,10 +143,6 @@ describe("lg.custom_grad", function()
     local double = lg.custom_grad(lg.clone, function(gradient)
       return 2 * gradient
     end)
-    local function collect()
-      require("luagrad.collector").collect()
-      return lg.stats().bytes
-    end
     local function run()
       local x, token = lg.ones({ 1000 }, { requires_grad = true }), {}
       alive[token] = true

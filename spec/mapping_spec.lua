@@ -1,5 +1,6 @@
 -- Tensors that are read from their file where they lie.
 
+local collect = require("spec.support.collect")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local system = require("spec.support.system")
@@ -17,9 +18,7 @@ describe("a large file", function()
   end
 
   local function is_mapped()
-    collectgarbage()
-    collectgarbage()
-    lg.stats()
+    collect()
     return system.read("/proc/self/maps"):find(at("a"), 1, true) ~= nil
   end
 

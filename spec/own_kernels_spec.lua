@@ -2,6 +2,7 @@
 -- has to get right.
 
 local check_random_kernel = require("spec.support.random_kernels")
+local collect = require("spec.support.collect")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local own = require("spec.support.own_kernels")
@@ -294,8 +295,7 @@ describe("a kernel", function()
       kept, alive[y], alive[k.tile(2, 2)] = k.tile(1, 4), true, true
       return y
     end)()
-    collectgarbage()
-    collectgarbage()
+    collect()
     assert.is_nil(next(alive))
     expect.raises(function()
       return kept + 1

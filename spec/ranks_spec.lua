@@ -149,9 +149,7 @@ describe("ranks #unsanitized", function()
       model[2](model[1](lg.ones(1, 100))):mean():backward()
       opt:step()
       opt:zero_grad()
-      jit.flush() -- compiled code may keep a closure, and so its tensors
-      collectgarbage()
-      say(("matrices: %d"):format(lg.stats().bytes / 4e4))]]
+      say(("matrices: %d"):format(require("spec.support.collect")() / 4e4))]]
     )
     assert.are.equal("matrices: 4\nmatrices: 4\n", output)
   end)

@@ -1,3 +1,4 @@
+local collect = require("spec.support.collect")
 local expect = require("spec.support.expect")
 local ffi = require("ffi")
 local lg = require("luagrad")
@@ -7,14 +8,6 @@ local function borrowed(values, opts)
   opts = opts or {}
   opts.borrow = array
   return lg.from_pointer(array, { #values }, opts), array
-end
-
-local function collect()
-  jit.flush() -- compiled code may keep a closure, and so its tensors
-  for _ = 1, 3 do
-    collectgarbage()
-    lg.stats()
-  end
 end
 
 describe("pointers", function()

@@ -1,5 +1,6 @@
 -- One recording for many tables of a kind.
 
+local collect = require("spec.support.collect")
 local expect = require("spec.support.expect")
 local lg = require("luagrad")
 local repeated = require("luagrad.jit.repeated")
@@ -93,9 +94,7 @@ describe("a repeated function", function()
     end
     run()
     run()
-    for _ = 1, 3 do
-      collectgarbage()
-    end
+    collect()
     expect.same({ total[1], next(held) == nil }, { { 2, 4 }, true })
   end)
 

@@ -1,6 +1,7 @@
 -- What a jitted function keeps of the weights that it captures. The same code without lg.jit keeps nothing, and with
 -- whole numbers the two agree exactly.
 
+local collect = require("spec.support.collect")
 local expect = require("spec.support.expect")
 local ffi = require("ffi")
 local lg = require("luagrad")
@@ -12,14 +13,6 @@ end
 
 local function agrees(fast, fn, x)
   expect.close(fast(x), fn(x), 0)
-end
-
-local function bytes_in_use()
-  jit.flush() -- a trace holds the functions that it calls
-  for _ = 1, 3 do
-    collectgarbage()
-  end
-  return lg.stats().bytes
 end
 
 describe("captured weights give the right results in", function()
@@ -173,23 +166,23 @@ describe("a jitted function", function()
   end)
 
   it("shares one copy between sizes and functions, and frees it with the last", function()
-    local before = bytes_in_use()
+    local before = collect()
     fast(x)
-    local with_one = bytes_in_use()
+    local with_one = collect()
     assert.is_true(with_one - before >= 256 * 256 * 4)
     local second = lg.jit(fn)
     second(x)
     agrees(fast, fn, whole(9, 256))
-    assert.are.equal(with_one, bytes_in_use())
+    assert.are.equal(with_one, collect())
     fast = nil
     agrees(second, fn, x)
     second = nil -- luacheck: ignore 311
-    assert.are.equal(before, bytes_in_use())
+    assert.are.equal(before, collect())
   end)
 
   it("keeps nothing if that would be many times its weights", function()
     local large = lg.rand({ 1024, 1024 }, { device = "null" }):realize()
-    local before = bytes_in_use()
+    local before = collect()
     fast = lg.jit(function(rows)
       for i = 1, 40 do
         rows = rows:matmul(large + i)
@@ -200,7 +193,7 @@ describe("a jitted function", function()
       fast(lg.ones({ 4, 1024 }, { device = "null" })):free()
     end)
     assert.is_true(peak < 3 * 4 * large:numel())
-    assert.are.equal(before, bytes_in_use())
+    assert.are.equal(before, collect())
   end)
 
   it("keeps nothing while it trains", function()
@@ -211,13 +204,13 @@ describe("a jitted function", function()
     end)
     fn(x):sum():backward()
     w.grad:realize()
-    local before = bytes_in_use()
+    local before = collect()
     local slope = lg.jit(function(input)
       return lg.grad(fn(input):sum(), { w })[1]:detach()
     end)
     step(x)
     slope(x)
-    assert.are.equal(before, bytes_in_use())
+    assert.are.equal(before, collect())
   end)
 
   it("can still read weights from a file once it has packed them", function()

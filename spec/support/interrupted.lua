@@ -3,6 +3,7 @@
 --
 --   luagrad spec/support/interrupted.lua CASE
 
+local collect = require("spec.support.collect")
 local ffi = require("ffi")
 local lg = require("luagrad")
 
@@ -123,10 +124,7 @@ function cases.bookkeeping()
   local function held()
     opt:zero_grad()
     lg.realize(a, b)
-    jit.flush() -- compiled code may keep a closure, and so its tensors
-    collectgarbage()
-    collectgarbage()
-    return lg.stats().bytes
+    return collect()
   end
   for _ = 1, 30 do -- until the optimizer's lazy state has been computed
     work()

@@ -1,0 +1,12 @@
+-- Lets go of all that nothing refers to, and gives the bytes that tensors still hold.
+
+local lg = require("luagrad")
+
+return function()
+  jit.flush() -- compiled code may keep a closure, and so its tensors
+  for _ = 1, 3 do
+    collectgarbage()
+    lg.stats()
+  end
+  return lg.stats().bytes
+end
