@@ -46,6 +46,7 @@ describe("the REPL, from a pipe,", function()
       ["local s = 'local a \\' end' --[==[ local b ]==] local n = 1e-1 -- (\ns, n"] = '"local a \' end"\t0.1',
       ["local t = { function() local x end } local u = not t or #'ab' .. [[c]]; return 0\nu, x"] = '0\n"2c"\tnil',
       ["local a = 1 error('stop') local b = 2\na, b"] = "error: stop\n1\tnil",
+      ["local k, n = 1, 0\nfunction f() for _ = 1, 1000 do n = n + k end end\nf()\nk = 2\nf()\nn"] = "3000",
       ["local k = 2\nf = lg.jit(function() return k * lg.ones(1) end)\nf():item()\nk = 3\nf():item()"] = "2\n3",
     }) do
       assert.are.equal(printed .. "\n", (piped(code)))

@@ -26,13 +26,14 @@ local function ends_statement(token, following)
   return is_whole and following.kind == "word" and following.text ~= "and" and following.text ~= "or"
 end
 
--- The code that keeps what the `local` at `position` declares.
+-- The code that keeps what the `local` at `position` declares. It assigns to each variable, since compiled code takes
+-- one that its own chunk never assigns for a constant.
 local function keeping(list, position)
   local calls = {}
   position = position + (list[position + 1].text == "function" and 1 or 0)
   repeat
     local name = list[position + 1].text
-    calls[#calls + 1] = (" %s(%q, function() return %s end)"):format(KEEP, name, name)
+    calls[#calls + 1] = (" %s(%q, function() %s = %s return %s end)"):format(KEEP, name, name, name, name)
     position = position + 2
   until not list[position] or list[position].text ~= ","
   return table.concat(calls)
