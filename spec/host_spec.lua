@@ -34,6 +34,35 @@ describe("the luagrad executable", function()
     assert.are.equal("true\ntrue\n", output)
   end)
 
+  it("gives compiled code the length of a list that it has just added to, in a script and in the REPL", function()
+    system.write(
+      scratch("push.lua"),
+      [[
+      local function same(value) return value end
+      local function mistakes(stack, most)
+        local count = 0
+        for round = 1, 3000 do
+          stack.items = {}
+          for i = 1, round % most + 1 do
+            local item = same(i)
+            stack.items[#stack.items + 1] = item
+            if #stack.items ~= i then count = count + 1 end
+          end
+        end
+        return count
+      end
+      local wrong = 0
+      for most = 4, 40 do
+        jit.flush()
+        wrong = wrong + mistakes({}, most)
+      end
+      print(wrong)]]
+    )
+    for _, command in ipairs({ "%s %s", "%s <%s" }) do
+      assert.are.same({ "0\n", 0 }, { system.run(command:format(system.LUAGRAD, scratch("push.lua"))) })
+    end
+  end)
+
   it("reports an error at the line of the script, even of one in a folder named luagrad", function()
     local folder = scratch()
     system.run("mkdir " .. system.quote(folder .. "/luagrad"))

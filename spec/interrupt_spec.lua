@@ -30,6 +30,12 @@ describe("an interrupt", function()
     check("long_loop_in_the_library", "interp")
   end)
 
+  it("that is repeated ends a loop that never leaves compiled code", function()
+    local line = "%s -e 'while true do end' & for _ in $(seq 600); do sleep 0.1; kill -INT $! || exit 0; done; %s"
+    local output, status = system.run(line:format(system.LUAGRAD, "kill -KILL $!; exit 1"))
+    assert.are.equal(0, status, output)
+  end)
+
   it("spoils no recording, no_grad block, optimizer's step or handle, wherever it lands", function()
     check("bookkeeping", "interp")
   end)

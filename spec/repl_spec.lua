@@ -230,7 +230,8 @@ describe("the REPL, at a terminal,", function()
   end)
 
   it("is not entered after a script, which Ctrl-C ends with status 1", function()
-    repl = open_pty("", [[-e "print('go') while true do end"]])
+    local loop = "local lg = require('luagrad') print('go') while true do lg.ones(2):sum():item() end"
+    repl = open_pty("", "-e " .. system.quote(loop))
     repl:expect("go")
     system.run("sleep 0.1")
     repl:type(CTRL_C)

@@ -124,14 +124,34 @@ static void ignore_tick(void *data, lua_State *L, int samples, int vm_state) {
     (void)data, (void)L, (void)samples, (void)vm_state;
 }
 
-void interrupt_prepare(lua_State *L) {
-    state.L = L;
-    /* A script that stops the profiler brings this handler back. */
-    sigaction(SIGPROF, &(struct sigaction){.sa_handler = ignore_signal, .sa_flags = SA_RESTART}, NULL);
+static void start_profiler(lua_State *L) {
     luaJIT_profile_start(L, "li1000", ignore_tick, NULL);
     tick_every(0);
     /* Each test takes a snapshot, and a trace with too many is given up. */
     (void)luaL_dostring(L, "jit.opt.start('maxsnap=2000')");
+}
+
+/* Before May 2022, LuaJIT could reuse a table's length past a store through another reference to it (its
+ * issue 843). The profiler's tests let a trace start between the two `s.t` of `s.t[#s.t + 1] = x`, which
+ * makes that common. Such a LuaJIT is a beta, as are a few that are newer. */
+static bool may_misread_lengths(lua_State *L) {
+    int top = lua_gettop(L);
+    bool is_beta = luaL_dostring(L, "return jit.version:find('beta')") || lua_toboolean(L, top + 1);
+    lua_settop(L, top);
+    return is_beta;
+}
+
+void interrupt_prepare(lua_State *L) {
+    state.L = L;
+    /* A script that stops the profiler brings this handler back. */
+    sigaction(SIGPROF, &(struct sigaction){.sa_handler = ignore_signal, .sa_flags = SA_RESTART}, NULL);
+    if (!may_misread_lengths(L)) start_profiler(L);
+}
+
+void interrupt_reach_all_loops(lua_State *L) {
+    if (!may_misread_lengths(L)) return;
+    (void)luaL_dostring(L, "jit.opt.start('-fwd')");
+    start_profiler(L);
 }
 
 void interrupt_watch(lg_context *ctx) {

@@ -6,8 +6,12 @@
 
 #include <lua.h>
 
-/* Call it once, before any Lua code runs. */
+/* Call it once, before any Lua code runs. On an old LuaJIT, a loop that never leaves compiled code is not
+ * stopped. */
 void interrupt_prepare(lua_State *L);
+
+/* Has those loops stopped too, at the cost of slower compiled code. */
+void interrupt_reach_all_loops(lua_State *L);
 
 /* Names the context whose kernels are to be stopped. */
 void interrupt_watch(lg_context *ctx);

@@ -130,6 +130,7 @@ static int print_help(lua_State *L) {
 }
 
 static int run_repl(lua_State *L, const Command *command) {
+    interrupt_reach_all_loops(L);
     push_from(L, "luagrad.repl", "run");
     lua_pushstring(L, VERSION);
     lua_call(L, 1, 1);
