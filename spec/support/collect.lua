@@ -2,8 +2,10 @@
 
 local lg = require("luagrad")
 
-return function()
-  jit.flush() -- compiled code may keep a closure, and so its tensors
+return function(opts)
+  if not (opts and opts.keep_traces) then
+    jit.flush() -- compiled code may keep a closure, and so its tensors
+  end
   for _ = 1, 3 do
     collectgarbage()
     lg.stats()

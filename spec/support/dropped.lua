@@ -3,6 +3,7 @@
 --
 --   luagrad spec/support/dropped.lua WORK LAYERS FOLDER
 
+local collect = require("spec.support.collect")
 local lg = require("luagrad")
 
 local nn, optim = lg.nn, lg.optim
@@ -65,15 +66,6 @@ function WORK.slicing()
   lg.stack(lg.randn(count, 32, 32):realize():unbind()):realize()
 end
 
-local function held()
-  for _ = 1, 3 do
-    collectgarbage()
-    lg.stats()
-  end
-  return lg.stats().bytes
-end
-
 WORK[work](make_model())
-local before = held()
-jit.flush()
-io.stderr:write(("kept: %d\n"):format(before - held()))
+local before = collect({ keep_traces = true })
+io.stderr:write(("kept: %d\n"):format(before - collect()))
